@@ -32,6 +32,7 @@ from shmguard.watch.renames import Leaving, Renames
 _USER_KEPT_SECONDS = 60.0
 _RESCAN_SECONDS = 600.0
 _MOST_USERS = 4096  # of one mount
+_MAKER_KEPT_SECONDS, _MOST_MAKERS = 5.0, 100_000
 _BOTH = CREATE | DELETE
 _STEPS = (CREATE, MOVED_TO, MOVED_FROM, DELETE)
 
@@ -82,6 +83,8 @@ class Ledger:
         self._visits: dict[tuple[bytes, int], _Visit] = {}
         self._allowed: defaultdict[tuple[Process | None, Mount], _Allowed] = defaultdict(dict)
         self._doubted: set[bytes] = set()  # tokens of files whose events may be out of order
+        # Where events have no file id, a create can hide in an earlier "created and removed".
+        self._last_makers: dict[tuple[Directory, str], tuple[float, Process]] = {}
 
     def add(self, mount: Mount) -> None:
         """Raises OSError if the mount is gone or cannot be watched."""
@@ -141,8 +144,11 @@ class Ledger:
                 # tmpfs counts its inodes up, so an older one has had another name before.
                 if inode > directory.index.newest_inode:
                     directory.index.newest_inode = inode
-                elif inode or family is OTHER:  # with no inode to go by, libraries reuse no name
+                elif inode:
                     self._doubt(directory.index, inode, token)
+                elif not family.pattern.groupindex:  # a name with a pid in it is used only once
+                    self._doubt(directory.index, inode, token)
+                    self._note_maker(directory, base, actor)
                 log(created, name)
                 if mask == _BOTH:  # most of a DataLoader's events
                     log(unlinked, name)
@@ -172,6 +178,13 @@ class Ledger:
         self._doubted.add(token)
         if index.newest_inode - inode > 2**31:  # the count has wrapped
             index.newest_inode = inode
+
+    def _note_maker(self, directory: Directory, base: str, maker: Process) -> None:
+        if len(self._last_makers) < _MOST_MAKERS or (directory, base) in self._last_makers:
+            self._last_makers[directory, base] = time.monotonic(), maker
+
+    def _last_maker(self, directory: Directory, base: str) -> Process | None:
+        return self._last_makers.get((directory, base), (0, None))[1]
 
     def _end_visits(self, now: float) -> None:
         for visit in self._visits.values():
@@ -222,6 +235,8 @@ class Ledger:
                 continue
             if step == CREATE:
                 entry = self._create(directory, base, actor, inode, is_directory)
+                if actor and not token:
+                    self._note_maker(directory, base, actor)
                 if directory.put(base, entry) and is_directory:
                     self.directories.attach(directory, base, self._new_entry, token=token)
             elif step == MOVED_FROM:
@@ -238,7 +253,9 @@ class Ledger:
             self._end_visits(time.monotonic())  # their paths may have changed
 
     def _unlink(self, directory: Directory, base: str, actor: Process | None, token: bytes) -> None:
-        entry = directory.remove(base) or Entry(None, None, 0.0, 0.0)
+        if (entry := directory.remove(base)) is None:
+            maker = self._last_maker(directory, base)
+            entry = Entry(maker, maker.uid if maker else None, 0.0, 0.0)
         name, inode = directory.path(base), entry.inode or inode_in(token)
         family = self.families.by_name.get(entry.family or "") or self.families.match(name)
         unlink = Unlink(directory.index.mount, name, family, actor, entry, inode, time.time())
@@ -292,6 +309,7 @@ class Ledger:
         index.families.add(self.families.match(name, is_directory).name)
         index.newest_inode = max(index.newest_inode, status.st_ino)
         creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), time.monotonic()
+        creator = creator or self._last_maker(directory, base)
         return Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
 
     def _new_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
@@ -324,6 +342,8 @@ class Ledger:
         now = time.monotonic()
         self._renames.prune()
         self._allowed.clear()
+        makers, oldest = self._last_makers.items(), now - _MAKER_KEPT_SECONDS
+        self._last_makers = {name: made for name, made in makers if made[0] > oldest}
         self.directories.end_batch()
         for index in self.indexes.values():
             if index.blind_spot and now - index.scanned_at > _RESCAN_SECONDS:

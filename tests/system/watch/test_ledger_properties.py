@@ -141,3 +141,30 @@ def test_the_ledger_equals_the_directory(sandbox, actors, monkeypatch, backend, 
     assert all(directory.key for directory in index.top.tree()), (
         "a directory's events would be missed"
     )
+
+
+@pytest.mark.parametrize("name", ["again", "000000_locals"])
+@pytest.mark.parametrize("rechecked", [False, True])
+def test_a_create_that_is_merged_away_keeps_its_maker(
+    sandbox, actors, monkeypatch, name, rechecked
+):
+    def call(actor, *words):
+        actor.stdin.write(json.dumps(words) + "\n")
+        actor.stdout.readline()
+
+    monkeypatch.setattr(rechecks, "SETTLE_SECONDS", 0)
+    route = str(sandbox.path("/")), "/dev/shm"
+    maker, other = actors
+    with contextlib.closing(Fanotify(target_fid=False)) as source:
+        ledger = Ledger(source, Identity(None), Config().families)
+        ledger.add(Mount(tree.identify_at(*route), "/dev/shm", HOST, (route,)))
+        tidy(source, ledger)
+        for step in ("create", "unlink", "create"):  # unread, so the kernel makes one event of them
+            call(maker, step, name)
+        read(source, ledger)
+        while rechecked and ledger.has_work:
+            tidy(source, ledger)
+        call(other, "unlink", name)
+        read(source, ledger)
+    (unlink,) = ledger.take_unlinks()
+    assert (unlink.actor.pid, unlink.entry.creator.pid) == (other.pid, maker.pid)

@@ -197,8 +197,7 @@ def test_fanotify_without_file_ids_as_before_linux_5_17(sandbox):
     assert daemon.wait_for_incident("foreign_unlink")["segments"] == ["a/b/final"]
     wait_for(lambda: any(change["verdict"] == "foreign" for change in changes()))
     verdicts = {change["verdict"] for change in changes() if change["name"] == "again"}
-    # A create that is merged with an unlink before it is not seen, and nor is its creator.
-    assert {None, "own"} <= verdicts <= {None, "own", "cleanup"}
+    assert verdicts == {None, "own"}
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT])
