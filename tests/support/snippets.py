@@ -14,7 +14,13 @@ def program(code):
 
 def holder(*names):
     """A program that makes these segments and keeps them open."""
-    return program(f"files = [open(name, 'w+b') for name in {names!r}]")
+    return program(f"os.umask(0o077); files = [open(name, 'w+b') for name in {names!r}]")
+
+
+def leaver(name, size):
+    """A program that makes a segment as a library does, and ends."""
+    made = f"os.open('/dev/shm/{name}', os.O_RDWR | os.O_CREAT, 0o600)"
+    return python("-c", f"import os; os.posix_fallocate({made}, 0, {size})")
 
 
 def start(host, command, **options):

@@ -6,6 +6,7 @@ import logging
 import socket
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -108,18 +109,23 @@ def load_settings(
 ) -> Config:
     """Goes on with a warning if the node's file is bad or unreadable, unless the user named it.
 
-    A command that deletes does not go on: the line that is wrong may be a new leaks.keep.
+    The line that is wrong may be a new leaks.keep, so a deletion also keeps all that it could mean.
     """
     try:
         return accepted.load_current(config_file, paths.SERVICE_STATE_DIR)
     except ShmguardError as error:
         if config_file:
             raise
-        if deletes:
+        last = _last_accepted(socket, patience)
+        settings = last or Config()
+        try:
+            settings = replace(settings, leak_keep=(*settings.leak_keep, *config.possible_keeps()))
+        except ShmguardError:
+            last = None if deletes else last
+        if deletes and not last:
             message = f"nothing was removed: cannot tell what leaks.keep protects. {error}"
             raise ShmguardError(message) from None
-        settings = _last_accepted(socket, patience) or Config()
-        if settings != Config():
+        if last:
             log.warning("used the last settings that the daemon accepted. %s", error)
         else:
             log.warning("used the default settings. %s", error)

@@ -23,6 +23,13 @@ MAX_DEPTH = 16
 MAX_LIST_ITEMS = 1000
 MAX_SITE_FAMILIES = 32  # each adds series to every node's metrics
 
+# What word processors and web pages put for a quote, and what they add unseen.
+_PASTED_CHARACTERS = (
+    "\xab\xb4\xbb\u200b-\u200f\u2018-\u201f\u2032\u2033\u2039\u203a\ufeff\uff02\uff07"
+)
+_PASTED = re.compile(f"[{_PASTED_CHARACTERS}]")
+_WORD = re.compile(rf"[^\s\[\]{{}},'\"`{_PASTED_CHARACTERS}]+")
+
 T = TypeVar("T")
 
 
@@ -103,6 +110,8 @@ def _one(parse: Callable[[str], T]) -> Callable[[yaml.Node], T]:
             raise ValueError("a single value")
         if node.tag.startswith("!") and not node.value:  # YAML has read the value as a tag
             raise ValueError(f"quotes around {node.tag[:80]!r}")
+        if not node.style and _PASTED.search(node.value):  # it would be part of a name
+            raise ValueError("straight quotes or none, and no curly quote or invisible character")
         # Not taken as the default: a template that lost "protect" would quietly disarm the guard.
         return parse("" if _is_empty(node) else node.value.strip())
 
@@ -324,6 +333,22 @@ def _combine(contents: Iterable[tuple[Path, bytes]]) -> Config:
 def load(path: Path | None, candidate: sources.Candidate | None = None) -> Config:
     """Reads `path`, or the default file if there is one, and then the drop-ins beside it."""
     return _combine(sources.read(path or DEFAULT_FILE, candidate, optional=not path))
+
+
+def possible_keeps() -> tuple[str, ...]:
+    """All that leaks.keep could be meant to hold, where some of the node's files are bad.
+
+    Any word in a bad file may be a new pattern. One that is not only keeps a file of that name.
+    """
+    patterns: list[str] = []
+    for path, source in sources.read(DEFAULT_FILE, None, optional=True):
+        try:
+            patterns += _values(path, source).get("leaks.keep", ((), None))[0]
+        except ShmguardError:
+            words = _WORD.findall(re.sub(r"(?<!\S)#.*", "", source.decode(errors="replace")))
+            # The second form is for a missing space, as in `keep:psm_*` or `-psm_*`.
+            patterns += (*words, *(word.rpartition(":")[2].lstrip("-") for word in words))
+    return tuple(dict.fromkeys(filter(None, patterns)))
 
 
 def parse(source: bytes, path: Path) -> Config:

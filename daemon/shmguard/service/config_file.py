@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shmguard.act import files
-from shmguard.config import Config, accepted
+from shmguard.config import DEFAULT_FILE, Config, accepted, sources
 from shmguard.errors import ShmguardError
 from shmguard.publish.web import tls_context
 
@@ -18,9 +18,21 @@ class ConfigFile:
     path: Path | None
     state_dir: Path
     listen: tuple[str, int] | None  # from the command line, which overrides the file
+    _good: object = None
 
     def load(self) -> Config:
         return accepted.load_current(self.path, self.state_dir)
+
+    def fault(self) -> ShmguardError | None:
+        """What a reload would reject in the files as they are now."""
+        try:
+            contents = list(sources.read(self.path or DEFAULT_FILE, None, optional=not self.path))
+            if contents != self._good:  # reading is cheap, and parsing is not
+                self.load()
+                self._good = contents
+        except ShmguardError as error:
+            return error
+        return None
 
     def at_start(self) -> tuple[Config, ShmguardError | None]:
         """The settings to start with, and why the file was rejected, if it was."""

@@ -30,7 +30,7 @@ from shmguard.service.guard_loop import GuardLoop
 from shmguard.service.ipc_loop import IpcLoop
 from shmguard.service.job_notices import JobNotices
 from shmguard.service.logouts import LogoutListener
-from shmguard.service.loop import Loop, Parts
+from shmguard.service.loop import Loop, Parts, Worker
 from shmguard.service.mount_loop import MountLoop
 from shmguard.service.node_lock import NodeLock
 from shmguard.service.oom_kills import OomKills
@@ -60,6 +60,7 @@ _COLLECT_SECONDS, _COLLECT_SHARE = 30.0, 0.0005
 _LOOP_PATIENCE_SECONDS = 0.1  # with a container's filesystem, and only once while it hangs
 _STOP_SECONDS = 1.0
 _PORT_RETRY_SECONDS = 2.0
+_BAD_EDIT = "The configuration has been edited, and a reload would fail: "
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ class Daemon:
             self._warn("config", f"Started on the last accepted configuration: {rejection}")
         loop = self._loop = Loop(Parts(view.parts_up))
         self._web = self._open_port()
+        self._reload_asked = self._config_saved = False
+        self._config_worker = Worker(loop.parts, "config", self._tend_config)
 
         on_host = [mount for mount in view.found.mounts.values() if mount.scope == HOST]
         source = sources.open_events(options.backend, on_host, view.blind_spots)
@@ -211,8 +214,7 @@ class Daemon:
         loop.on_signal(signal.SIGTERM, loop.stop)
         loop.on_signal(signal.SIGINT, loop.stop)
         loop.on_signal(signal.SIGHUP, self._reload_in_background)
-        # Not in this thread: a disk that hangs must not keep the guard down.
-        threading.Thread(target=self._save_config, name="config", daemon=True).start()
+        self._config_worker.start()
         self._watcher.adopt(self._view.found)
         scanning_until = time.monotonic() + _FIRST_SCAN_SECONDS  # the loop does any rest
         while self._ledger.directories.step() and time.monotonic() < scanning_until:
@@ -288,16 +290,26 @@ class Daemon:
         failing = [part for part, up in dict(self._view.parts_up).items() if not up]
         return f"failing: {', '.join(failing)}" if failing else None
 
-    def _save_config(self) -> None:
-        with self._reloading:
-            self._config_file.save(self._accepted)
-
-    def _reload_in_background(self) -> None:
-        def reload() -> None:
+    def _tend_config(self) -> float:
+        """Not in the loop: a disk that hangs must not keep the guard down."""
+        if self._reload_asked:
+            self._reload_asked = False
             with contextlib.suppress(ShmguardError):  # it is in the log
                 self._reload()
+        with self._reloading:
+            if not self._config_saved:
+                self._config_file.save(self._accepted)
+                self._config_saved = True
+            # Commands read the files, so a bad edit does harm even if nobody reloads.
+            shown, fault = self._view.warnings.get("config", _BAD_EDIT), self._config_file.fault()
+            warning = f"{_BAD_EDIT}{fault}" if fault else None
+            if shown.startswith(_BAD_EDIT) and warning != self._view.warnings.get("config"):
+                self._warn("config", warning)
+        return self._view.config.census_interval
 
-        threading.Thread(target=reload, name="config", daemon=True).start()
+    def _reload_in_background(self) -> None:
+        self._reload_asked = True
+        self._config_worker.wake()
 
     def _reload(self) -> None:
         with self._reloading:

@@ -5,6 +5,7 @@ import json
 from support.cache import quietly
 from support.daemon import Daemon
 from support.host import ALICE
+from support.snippets import leaver
 from support.waiting import wait_for
 
 CONFIG, UNIT = "/etc/shmguard/config.yaml", "shmguard.service"
@@ -27,7 +28,8 @@ def as_after_a_reboot(node, shmguard):
 
 def reap(node, shmguard):
     """What a reap leaves of two old segments, and how it ended."""
-    node.sh("cd /dev/shm; touch -d yesterday psm_0000beef psm_0123abcd", uid=ALICE)
+    for name in BOTH:
+        node.run(*leaver(name, 1), uid=ALICE)
     done = shmguard.cli("reap", "--path=/dev/shm", "--min-age=0", "--apply")
     return sorted(path.name for path in node.shm.glob("psm_*")), done
 
@@ -42,13 +44,10 @@ def test_a_typo_is_visible_and_the_last_accepted_settings_stay(node):
 
     as_after_a_reboot(node, shmguard)
     left, done = reap(node, shmguard)
-    assert (left, done.returncode) == (BOTH, 1)
+    assert (left, done.returncode) == (KEEP, 0)
     assert WHY in done.stderr
-    preview = shmguard.cli_json("reap", "--path=/dev/shm", "--min-age=0")
-    assert [one["name"] for one in preview["orphans"]] == ["psm_0123abcd"]
     shmguard.start()
-    # The line that is wrong may be the one that was to protect a file.
-    assert reap(node, shmguard)[0] == BOTH
+    assert reap(node, shmguard)[0] == KEEP
     assert not node.remove_ipc()
     assert shmguard.metric(METRIC) == 0
     assert WHY in shmguard.cli("status", check=True).stdout
@@ -71,6 +70,24 @@ def test_a_typo_is_visible_and_the_last_accepted_settings_stay(node):
     node.run("kill", "-STOP", pid)
     node.spawn("sh", "-c", f"sleep 1; kill -CONT {pid}")
     assert "settings that the daemon accepted" in shmguard.cli("status", uid=ALICE).stderr
+
+
+def test_a_bad_drop_in_alerts_with_no_reload_and_stops_only_the_reaps_that_it_may_mean(node):
+    shmguard = node.install_shmguard(GOOD + "census.interval: 200ms\n")
+    drop_in = "/etc/shmguard/config.d/50-site.yaml"
+    for typo, left in {
+        "space.warnign: 70% # not psm_0123abcd": KEEP,
+        "leaks: {kep: [psm_0123*]}": BOTH,
+        "leaks:\n\tkeep:psm_0123*": BOTH,
+        "leaks.keep: [\u201cpsm_0123*\u201d]": BOTH,
+    }.items():
+        node.write(drop_in, typo)
+        wait_for(lambda: shmguard.metric(METRIC) == 0)
+        assert drop_in in shmguard.cli_json("status")["warnings"][0]
+        found, done = reap(node, shmguard)
+        assert (found, done.returncode) == (left, 0), typo
+        node.run("rm", drop_in)
+        wait_for(lambda: shmguard.metric(METRIC) == 1)
 
 
 def test_with_no_accepted_settings_commands_go_on_but_reap_refuses(node):

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -173,3 +174,16 @@ def test_a_file_that_has_vanished_does_not_pass_for_the_defaults(tmp_path, monke
         accepted.load_current(None, tmp_path)
     config.DEFAULT_FILE.touch()
     assert accepted.load_current(None, tmp_path) == config.Config()
+
+
+@pytest.mark.parametrize("key", ["leaks.keep", "remedies.exclude"])
+@pytest.mark.parametrize(
+    "value", ["\u201cpsm_*\u201d", "\u2018psm_*\u2019", "\u201epsm_*\u201c", "psm_\u200b*"]
+)
+def test_a_word_processors_quotes_get_a_message_unless_they_are_quoted(key, value):
+    with pytest.raises(ShmguardError, match=rf"line 1: {key}: expected straight quotes"):
+        config.parse(f"{key}: [a, {value}]".encode(), Path("site.yaml"))
+    quoted = config.parse(f"{key}: ['{value}']".encode(), Path("site.yaml"))
+    assert value in quoted.leak_keep + quoted.remedies_exclude
+    # So the copy of a file that an earlier release accepted still opens.
+    assert config.parse(to_yaml(quoted).encode(), Path("copy.yaml")) == quoted
