@@ -72,7 +72,7 @@ def _mappings(box: Sandbox) -> None:
 def _space_low(box: Sandbox, daemon: Daemon, *, unlinked: bool) -> tuple[bool, float]:
     """Whether Bob is named first, and how long after the threshold was passed."""
     seen, number = len(daemon.incidents("space_low")), next(_numbers)
-    name = f"torch_{number}_1"
+    name = f"torch_{number}_70001"
     filler = Puppet(box, f"fd = hold('{name}')", uid=BOB, cgroup=slurm(number))
     filler.do(f"unlink('{name}')" if unlinked else "pass")
     df = os.statvfs(box.shm)
@@ -155,13 +155,13 @@ def _calls_at_once(box: Sandbox, daemon: Daemon) -> None:
 
 def _epilogs_over_fuser(box: Sandbox, daemon: Daemon) -> tuple[float, float]:
     jobs = [next(_numbers) for _ in range(EPILOGS)]
-    makers = [Puppet(box, f"leave('torch_{job}_1')", cgroup=slurm(job)) for job in jobs]
+    makers = [Puppet(box, f"leave('torch_{job}_70001')", cgroup=slurm(job)) for job in jobs]
     daemon.cli("status", check=True)
     for maker in makers:
         maker.kill()
     reap = f"shmguard reap --socket {daemon.socket} --force --apply --workload slurm:"
     _, seconds = _timed(box, "sh", "-c", "".join(f"{reap}{job} & " for job in jobs) + "wait")
-    assert not any((box.shm / f"torch_{job}_1").exists() for job in jobs)
+    assert not any((box.shm / f"torch_{job}_70001").exists() for job in jobs)
     return seconds, seconds / _timed(box, *FUSER)[1]
 
 

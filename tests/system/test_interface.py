@@ -41,7 +41,9 @@ def test_the_json_keys_of_every_command_are_as_recorded(node):
     trace = node.spawn("shmguard", "trace", "--json")
     trace.wait_for_output("Tracing")
     start_job(node, program(JOB), uid=ALICE)
-    leaker = start_job(node, program("open('psm_0123abcd', 'w').write('x')"), uid=BOB)
+    leaker = start_job(
+        node, program("os.umask(0o077); open('psm_0123abcd', 'w').write('x')"), uid=BOB
+    )
     wait_for(lambda: "psm_0123abcd" in trace.stdout)
     node.run("systemctl", "stop", leaker.unit)
     start(node, program("os.unlink('weights')"))

@@ -29,7 +29,7 @@ def test_the_unit_finds_a_pods_mount_and_name(kubernetes, shmguard):
 def test_the_manuals_helm_commands_give_a_daemonset_that_grows_and_deletes(vm, kubernetes, release):
     assert "successfully rolled out" in release.printed
     assert release.metric("shmguard_build_info", backend="fanotify") == 1
-    vm.start_job("sh", "-c", "umask 077; echo x > /dev/shm/psm_0123abcd", uid=ALICE)
+    vm.start_job("work", "map", "psm_0123abcd", 1, uid=ALICE)
     assert_finds_a_pod(release, kubernetes, size=128 * MIB)  # half its memory limit
     assert release.cli_json("status")["blind_spots"] == []
     release.wait_for(

@@ -51,7 +51,7 @@ def test_of_pods_only_the_faulty_are_reported_and_reap_works_in_one(kubernetes, 
     main, volumes = with_volume("work", "gpu", "map", "torch_1_2", 3, "hold", name="cache")
     init = container("work", "sleep", 1, name="init")
     trainer = start("trainer", main, volumes=volumes, initContainers=[init])
-    once = "test -e /dev/shm/ran && exec work hold; cd /dev/shm; touch ran psm_4567abcd; exit 1"
+    once = "cd /dev/shm; test -e ran && exec work hold; touch ran; work map psm_4567abcd 1; exit 1"
     restarting = start("restarting", container("sh", "-c", once), restartPolicy="OnFailure")
 
     main, volumes = with_volume("work", "hold", read_only=True)

@@ -51,7 +51,7 @@ def _show(report: Json, workload: str | None) -> None:
 @click.option(
     "--now",
     is_flag=True,
-    help="Do not wait for leaks.min_age. What was opened since its job ended still stays.",
+    help="Do not wait for leaks.min_age. What another job used, or is meant to, still waits.",
 )
 @click.option("--min-age", type=options.DURATION, help="Overrides leaks.min_age.")
 @options.apply

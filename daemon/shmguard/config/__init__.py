@@ -15,7 +15,7 @@ import yaml
 from shmguard.config import sources
 from shmguard.config.sources import Origin
 from shmguard.errors import ShmguardError
-from shmguard.model.families import OTHER, Families, Family
+from shmguard.model.families import OTHER, Families, Family, Signs
 from shmguard.units import parse_duration, parse_fraction, parse_size
 
 DEFAULT_FILE = Path("/etc/shmguard/config.yaml")
@@ -179,18 +179,32 @@ FAMILY_KEYS: dict[str, Callable[[yaml.Node], Any]] = {
 }
 
 
+_SIGN_KEYS: dict[str, Callable[[yaml.Node], Any]] = {
+    "private": _one(_boolean),
+    "lookalike": _one(_pattern),
+    "handed_over": _one(_boolean),
+}
+
+
+def _row(node: yaml.Node, keys: Mapping[str, Callable[[yaml.Node], Any]]) -> dict[str, Any]:
+    items = _items(node, keys, "families.")
+    return {key: _value(f"families.{key}", item, keys[key]) for key, item in items}
+
+
 def _family(node: yaml.Node) -> Family:
-    items = _items(node, FAMILY_KEYS, "families.")
-    values = {key: _value(f"families.{key}", item, FAMILY_KEYS[key]) for key, item in items}
-    if not values.keys() >= {"name", "pattern"}:
+    if not (values := _row(node, FAMILY_KEYS)).keys() >= {"name", "pattern"}:
         raise _BadNodeError(node, "families: expected a name and a pattern in each")
     return Family(**values)
 
 
 @cache
-def _built_in_families() -> tuple[Family, ...]:
-    source = files("shmguard").joinpath("data/families.yaml").read_bytes()
-    return _many(_family)(cast("yaml.Node", yaml.compose(source, yaml.SafeLoader)))
+def _built_in_families() -> dict[Family, Signs]:
+    source, families = files("shmguard").joinpath("data/families.yaml").read_bytes(), {}
+    for node in cast("yaml.Node", yaml.compose(source, yaml.SafeLoader)).value:
+        row = _row(node, FAMILY_KEYS | _SIGN_KEYS)
+        signs = Signs(**{key: row.pop(key) for key in _SIGN_KEYS if key in row})
+        families[Family(**row)] = signs
+    return families
 
 
 def _setting(key: str, default: T, read: Callable[[yaml.Node], T], form: str | None = None) -> T:

@@ -1,34 +1,47 @@
 # Who makes which names in /dev/shm, and who removes them when all is well.
 # A site adds its own under `families:` in the config; docs/configuration.md explains the keys.
 # The first match wins. What matches nothing is a user's own data, in the family "other".
+#
+# A name is no proof, so built-in families have three more keys. They tell what must not be reaped:
+#   private      The library gives group and others no access. A file that has any is data.
+#   lookalike    Names that a person might choose. One is data unless it was seen to be mapped.
+#   handed_over  Programs leave these for a later job. One waits unless its maker failed.
+# A group `uid` in a pattern must be the file's owner.
 
 - name: pytorch
   pattern: 'torch_(?P<pid>\d+)_\d+(?:_\d+)?'
   peers_remove: true # with file_system sharing, whoever drops the last reference
   helpers: [torch_shm_manager]
   reap: true
+  private: true
+  lookalike: 'torch_\d+_\d{1,3}(?:_\d+)?' # the second number is 32 random bits
   error: could not unlink the shared memory file
 
 - name: nccl
   pattern: 'nccl-(?:shm-(?:send|recv)-[0-9a-f]+(?:-\d+){2,3}|[A-Za-z0-9]{6})'
   peers_remove: true # the peer rank, or the last rank to attach
   reap: true
+  private: true
+  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{3}[a-z0-9]{2}' # 2 in 100 random ones too
   error: NCCL WARN unlink shared memory failed
 
 - name: cuda
   pattern: 'cuda\.shm\.[0-9a-f]+\.(?P<hexpid>[0-9a-f]+)\.[0-9a-f]+'
   reap: true
+  private: true
 
 - name: python_semaphore
   pattern: 'sem\.mp-[a-z0-9_]{8}'
   peers_remove: true # the resource tracker
   reap: true
+  private: true
   error: "SemLock._rebuild: FileNotFoundError"
 
 - name: loky
   pattern: 'sem\.loky-(?P<pid>\d+)-[a-z0-9_]{8}'
   peers_remove: true # loky's tracker
   reap: true
+  private: true
   error: "SemLock._rebuild: FileNotFoundError"
 
 # The temporary name behind every sem_open(). Never reaped: sem.mylock looks the same.
@@ -40,11 +53,15 @@
   pattern: 'psm_[0-9a-f]{8}'
   peers_remove: true
   reap: true
+  private: true
+  lookalike: 'psm_(?:19|20)\d{6}' # a date
+  handed_over: true
   error: "FileNotFoundError: [Errno 2] No such file or directory"
 
 - name: python_heap
   pattern: 'pym-(?P<pid>\d+)-[a-z0-9_]{8}'
   reap: true
+  private: true
 
 - name: joblib
   pattern: 'joblib_memmapping_folder_(?P<pid>\d+)_.*'
@@ -57,6 +74,8 @@
 - name: ray
   pattern: 'plasma[A-Za-z0-9]{6}'
   reap: true
+  private: true
+  lookalike: *word
 
 - name: vllm
   pattern: 'vllm_offload_.+\.mmap'
@@ -75,15 +94,17 @@
   pattern: '(?:vader|sm)_segment\..+|open_mpi\.\d{4}|osc_(?:sm|rdma|ucx)\..+\.[0-9a-f]+\..+'
   helpers: &open_mpi_helpers [mpirun, mpiexec, orterun, orted, prterun, prted, slurmstepd]
   reap: true
+  private: true
 
 # With TMPDIR in /dev/shm. Version 4 adds a host and a uid, and 5 a pid. ompi.4.1.0 is someone's build.
 - name: open_mpi_session
-  pattern: 'ompi\.(?:(?!v?\d{1,2}\.)[\w-]+\.(?:0|[1-9]\d{2,})|(?P<pid>[1-9]\d+))'
+  pattern: 'ompi\.(?:(?!v?\d{1,2}\.)[\w-]+\.(?P<uid>0|[1-9]\d{2,})|(?P<pid>[1-9]\d+))'
   directory: true
   nested: true
   peers_remove: true # the last of the user's jobs to end
   helpers: *open_mpi_helpers
   reap: true
+  lookalike: 'ompi\.(?:19|20)\d\d' # a year
 
 - name: mpich
   pattern: 'mpich_(?:shm|vci)_[0-9a-f]+_\d+|mpich_shar_tmp[A-Za-z0-9]{6}'
@@ -99,6 +120,7 @@
   pattern: '\d{6}_(?:locals|barrier|next_epoch|cache_usage|shard_(?:states|access_times)|resume|epoch_(?:shape|data))'
   peers_remove: true # the next run, which clears a stale set
   reap: true
+  private: true
   error: "FileNotFoundError: [Errno 2] No such file or directory"
 
 - name: fast_dds

@@ -27,9 +27,13 @@ def _root(controller: str) -> str:
     return "/sys/fs/cgroup/" + (controller.removeprefix("name=") or "unified")
 
 
-def status(controller: str, path: str) -> os.stat_result | None:
+def directory_of(controller: str, path: str) -> str:
+    return _root(controller) + path
+
+
+def status(directory: str) -> os.stat_result | None:
     try:
-        return os.stat(_root(controller) + path)
+        return os.stat(directory)
     except OSError:
         return None
 

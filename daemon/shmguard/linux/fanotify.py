@@ -20,7 +20,7 @@ FAN_REPORT_DFID_NAME = 0xC00
 FAN_REPORT_TARGET_FID = 0x1000
 FAN_OPEN = 0x20
 FAN_MARK_ADD = 0x1
-FAN_MARK_FLUSH = 0x80
+FAN_MARK_DONT_FOLLOW = 0x4
 FAN_MARK_FILESYSTEM = 0x100
 
 FSID_BYTES = 8
@@ -84,11 +84,11 @@ class Fanotify:
     name = "fanotify"
     sees_pids = True
 
-    def __init__(self, *, target_fid: bool = True, mask: int = CHANGES | IS_DIR) -> None:
+    def __init__(self, *, target_fid: bool = True) -> None:
         # Unlimited marks take the same privilege as pids do. Without it, pids silently read 0.
         flags = FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_MARKS | FAN_REPORT_DFID_NAME
         wanted = FAN_REPORT_FID | FAN_REPORT_TARGET_FID if target_fid else 0
-        self.tokens_are_keys, self._mask = target_fid, mask
+        self.tokens_are_keys = target_fid
         # A new buffer for each read would cost a page fault every few dozen events.
         self._buffer = memoryview(mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE))
         try:
@@ -105,7 +105,7 @@ class Fanotify:
 
     def watch(self, fd: int, *, top: bool) -> bytes:
         if top:
-            flags, mask = FAN_MARK_ADD | FAN_MARK_FILESYSTEM, ctypes.c_uint64(self._mask)
+            flags, mask = FAN_MARK_ADD | FAN_MARK_FILESYSTEM, ctypes.c_uint64(CHANGES | IS_DIR)
             libc.call("fanotify_mark", self._fd, flags, mask, fd, None)
         fsid = os.fstatvfs(fd).f_fsid & (2**64 - 1)
         return struct.pack("=II", fsid & 0xFFFFFFFF, fsid >> 32) + libc.name_to_handle_at(fd)
@@ -116,12 +116,13 @@ class Fanotify:
         libc.call("fanotify_mark", self._fd, FAN_MARK_ADD, mask, fd, None)
         return self.watch(fd, top=False)
 
+    def watch_opens(self, directory: int, base: str) -> None:
+        """Of this file alone. The mark goes with it, and does not keep its memory."""
+        flags, mask = FAN_MARK_ADD | FAN_MARK_DONT_FOLLOW, ctypes.c_uint64(FAN_OPEN)
+        libc.call("fanotify_mark", self._fd, flags, mask, directory, os.fsencode(base))
+
     def forget(self, key: bytes) -> None:
         """A mark covers a whole filesystem, does not pin it, and goes with it."""
-
-    def forget_all(self) -> None:
-        flags = FAN_MARK_FLUSH | FAN_MARK_FILESYSTEM
-        libc.call("fanotify_mark", self._fd, flags, ctypes.c_uint64(), -1, None)
 
     def read(self) -> list[Event]:
         try:

@@ -97,7 +97,10 @@ def holdings(pid: int, devices: Collection[int], finder: FileFinder | None = Non
                 found.gpus.add(path)
         for file, path, span in parse_maps(maps):
             seen.add(file[0])
-            if file[0] in devices and file not in links:
+            if file[0] not in devices:
+                continue
+            found.mapped.setdefault(file[0], array("Q")).append(file[1])
+            if file not in links:
                 link = links[file] = f"../map_files/{span}".encode()
                 if finder and finder.wants(file):
                     with contextlib.suppress(FileNotFoundError):

@@ -44,6 +44,7 @@ class Exit(NamedTuple):
     start_time: float
     signal: int
     forked: bool  # it never called exec, so it had its parent's mappings
+    failed: bool = False  # by a signal, or with a status other than 0
 
 
 def _attribute(data: bytes, wanted: int) -> bytes:
@@ -66,8 +67,8 @@ def parse(message: bytes, now: float) -> Exit | None:
         comm, uid, gid, pid, parent, lived_us = _STATS_IDENTITY.unpack_from(stats, at)
     except struct.error:
         return None
-    name = os.fsdecode(comm.partition(b"\0")[0])
-    return Exit(pid, parent, name, uid, gid, now - lived_us / 1e6, code & 0x7F, bool(flags & AFORK))
+    name, started = os.fsdecode(comm.partition(b"\0")[0]), now - lived_us / 1e6
+    return Exit(pid, parent, name, uid, gid, started, code & 0x7F, bool(flags & AFORK), code != 0)
 
 
 class Taskstats:
@@ -85,6 +86,7 @@ class Taskstats:
             self._socket.close()
             raise
         self._socket.setblocking(False)
+        self.complete_since = clock.steady()  # no record has been missed after this
 
     def _send(self, family: int, command: int, attribute: int, value: bytes) -> None:
         body = struct.pack("=BB2xHH", command, 1, 4 + len(value), attribute) + value
@@ -117,8 +119,9 @@ class Taskstats:
             except BlockingIOError:
                 break
             except OSError as error:
-                if error.errno != errno.ENOBUFS:  # a lost record only leaves a process unnamed
+                if error.errno != errno.ENOBUFS:
                     raise
+                self.complete_since = now
                 continue
             if sender == 0 and (record := parse(data, now)):
                 exits.append(record)

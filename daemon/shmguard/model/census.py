@@ -11,6 +11,7 @@ from shmguard.model.families import OTHER
 from shmguard.model.holders import Holders
 from shmguard.model.limits import UserQuota
 from shmguard.model.records import (
+    Entry,
     IpcObject,
     Mount,
     MountId,
@@ -62,6 +63,7 @@ class LeftoverIpc:
     object: IpcObject
     creator: Process | None
     ended: bool
+    unshared_for: float = inf  # seconds since another workload's use
 
     @property
     def workload(self) -> Workload | None:
@@ -104,7 +106,8 @@ class MountCensus:
     filled_since: int = 0  # bytes, between the readings of `space` and of `memory`
     quotas: list[UserQuota] = field(default_factory=list)  # of the segments' owners
     bytes: dict[State, int] = field(default_factory=dict)
-    opened_at: dict[int, float] = field(default_factory=dict)  # by another workload, by inode
+    recorded: dict[int, Entry] = field(default_factory=dict)  # by inode, until `shared` is known
+    shared: dict[int, float] = field(default_factory=dict)  # seconds since another job's use
     quiet: dict[int, Quiet] = field(default_factory=dict)  # of possible orphans, by inode
     families: set[str] = field(default_factory=set)
 

@@ -1,7 +1,7 @@
 """Tells from a segment's name which software made it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -31,13 +31,27 @@ class Family:
         except (KeyError, TypeError, ValueError):
             return None
 
+    def uid_in(self, base: str) -> int | None:
+        match = self.pattern.fullmatch(base) if "uid" in self.pattern.groupindex else None
+        return int(match["uid"]) if match and match["uid"] else None
+
+
+@dataclass(frozen=True, slots=True)
+class Signs:
+    """What tells a built-in family's real segments from other files with such names."""
+
+    private: bool = False  # its library gives group and others no access
+    lookalike: re.Pattern[str] | None = None  # those of its names that a person might choose
+    handed_over: bool = False  # programs leave these for a later job
+
 
 # Python's SharedMemory takes any name, and any process of the program may remove it.
 OTHER = Family("other", re.compile(".*"), peers_remove=True)
 
 
 class Families:
-    def __init__(self, built_in: Sequence[Family], site: Sequence[Family] = ()) -> None:
+    def __init__(self, built_in: Mapping[Family, Signs], site: Sequence[Family] = ()) -> None:
+        self.signs = {family.name: signs for family, signs in built_in.items()}
         replaced = {family.name for family in site}
         self._site = tuple(site)
         self._built_in = [family for family in built_in if family.name not in replaced]

@@ -44,6 +44,7 @@ class ProcessTable:
 @dataclass(slots=True)
 class Holdings:
     inodes: dict[int, "array[int]"] = field(default_factory=dict)  # by device
+    mapped: dict[int, "array[int]"] = field(default_factory=dict)  # those of them
     gpus: set[str] = field(default_factory=set)
     bare: bool = False  # its exit has got so far that /proc shows none of its memory
     # What it takes to check this reading later, without making it again.

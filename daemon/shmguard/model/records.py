@@ -48,7 +48,16 @@ class Left(Word):
     """What can be done with an unheld segment whose workload has ended, however lately."""
 
     REAPABLE = "reapable"
-    KEPT = "kept"  # by its family, by leaks.keep, or because it has been opened since
+    KEPT = "kept"  # as data, by leaks.keep, or because another job may want it
+
+
+class Origin(Word):
+    """Why a file is there, as far as its record tells."""
+
+    LIBRARY = "library"  # a library made it, and nobody meant it to outlast the job
+    DATA = "data"
+    HANDED_OVER = "handed_over"  # its maker ended normally, and left it for a later job
+    PERHAPS_HANDED_OVER = "perhaps_handed_over"  # how its maker ended is not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +71,7 @@ class Workload:
     # The uid that made its cgroup, if that is known. A user can give theirs any name.
     owner: int | None = field(default=None, compare=False)
     container: str | None = field(default=None, compare=False)  # which of a pod's, by its id
+    cgroup: str | None = field(default=None, compare=False)  # a pod's directory in /sys/fs/cgroup
 
     def is_same(self, other: "Workload | None") -> bool:
         """Where a life is not known, the name decides. That errs towards "still running"."""
@@ -73,6 +83,10 @@ class Workload:
     def is_job(self) -> bool:
         """Whether a scheduler or runtime confines it, so that no process can leave."""
         return self.name.startswith(_JOB_PREFIXES)
+
+    @property
+    def is_pod(self) -> bool:
+        return self.runtime == "kubernetes"
 
     @property
     def is_scheduled(self) -> bool:
@@ -168,6 +182,7 @@ class Mount:
     # Of a private one, from the mount table. A chmod does not change the mode that it shows.
     source: str | None = None
     first_mode: int | None = None
+    shared: bool = False  # a private one that is bound from the host, so others may have it too
 
     @property
     def device(self) -> int:
@@ -233,9 +248,27 @@ class Stamp(NamedTuple):
         return max(self.atime_ns, self.mtime_ns) / 1e9
 
 
+@dataclass(eq=False)
+class Ending:
+    """How a process ended. All that it made share one."""
+
+    process: Process | None = None
+    normal: bool | None = None  # None while it runs, and where the kernel sends no exit records
+
+
+@dataclass(slots=True)
+class Life:
+    """What has become of a segment. Only one that lasts, and may be reaped, has this."""
+
+    shared_at: float | None = None  # when another workload last used it, on the monotonic clock
+    mapped: bool = False  # at some census
+    ending: Ending | None = None  # its maker's
+    watched: bool = False  # for opens
+
+
 @dataclass(slots=True)
 class Entry:
-    """What the ledger knows of one name."""
+    """The record of one name, which every deletion reads."""
 
     creator: Process | None
     uid: int | None
@@ -247,7 +280,12 @@ class Entry:
     inferred: bool = False
     counted_early: bool = False  # found by a scan, with its create event perhaps still to come
     charged: int | None = None  # the uid whose quota of names it counts against
-    opened_at: float | None = None  # when another workload last did, where that is followed
+    life: Life | None = None
+
+    @property
+    def maker(self) -> Process | None:
+        """Its creator, unless that is only a guess."""
+        return None if self.inferred else self.creator
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shmguard.model.records import Left, Mount, Process, Segment, Stamp, State
+from shmguard.model.records import Left, Mount, Origin, Process, Segment, Stamp, State
 
 _ROW = struct.Struct("=QII3qQII")  # a Stamp, the size, and where the name starts and ends
 _LONGEST_NS = 2**63 - 1  # an owner can set any time
@@ -26,6 +26,7 @@ class Traits:
     holders: tuple[Process, ...] = ()
     ended: bool = False
     left: Left | None = None
+    origin: Origin = Origin.LIBRARY
 
 
 def _clamped(nanoseconds: int) -> int:

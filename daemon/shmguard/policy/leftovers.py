@@ -60,8 +60,8 @@ class Leftover:
 
 
 _BY_HAND = (
-    "shmguard does not remove these files: they may be data that is still wanted, or leaks.keep "
-    "matches them. "
+    "shmguard does not remove these files: they may be data that is still wanted, another job has "
+    "used them or may come for them, or leaks.keep matches them. "
     "`shmguard ls` lists them, for their owner to decide."
 )
 
@@ -84,7 +84,9 @@ def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
 def _of_segment(segment: Segment) -> Leftover:
     mount, size = segment.mount, segment.allocated
     maker = None if segment.inferred else segment.workload
-    maker = maker or (mount.workload if _runtime(mount) == "kubernetes" else None)
+    maker = maker or (
+        mount.workload if _runtime(mount) == "kubernetes" and not mount.shared else None
+    )
     orphaned = size if segment.state is State.ORPHANED else 0
     reapable = segment.left is Left.REAPABLE
     return Leftover(mount, maker, segment.uid, reapable, size, segment.count, orphaned)

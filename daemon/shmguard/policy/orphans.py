@@ -3,11 +3,12 @@
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from shmguard.model.census import LeftoverIpc, MountCensus
 from shmguard.model.families import Families
 from shmguard.model.holders import ProcessTable
-from shmguard.model.records import IpcObject, Mount, Process, Segment, State, Workload
+from shmguard.model.records import IpcObject, Mount, Origin, Process, Segment, State, Workload
 from shmguard.model.segments import Traits
 from shmguard.policy.keep import keeps_file, keeps_ipc
 
@@ -33,12 +34,36 @@ def has_ended(
     return owner is not None and owner != 0 and owner not in table.by_uid
 
 
-def is_outsider(opener: Process, creator: Process | None, mount: Mount) -> bool:
+def may_go_on(creator: Process | None, table: ProcessTable, mount: Mount | None) -> bool:
+    """Whether work that seems to have ended may still be there. That must stop a deletion."""
+    made_in = creator.workload if creator else None
+    if mount and mount.workload and mount.workload.is_pod and not (made_in and made_in.is_job):
+        return True  # a pod's mount is there only while some pod needs it
+    if creator and made_in and made_in.is_posix_session:
+        # setsid() leaves one at will, so any of the user's other sessions may be the same work.
+        others = (one.workload for one in table.by_uid.get(creator.uid, ()))
+        return any(other and other.is_posix_session for other in others)
+    return False
+
+
+def is_outsider(opener: Process, creator: Process | None, mount: Mount | None) -> bool:
     """Whether its open shows that more than the maker uses a segment. In doubt, it does."""
     made_in = creator.workload if creator else None
     if made_in is None or opener.workload is None:
-        return not (mount.workload and mount.workload.is_same(opener.workload))
+        owner = mount.workload if mount and not mount.shared else None
+        return not (owner and owner.is_same(opener.workload))
     return not made_in.is_same(opener.workload) or made_in.container != opener.workload.container
+
+
+def is_used_by_outsider(
+    before: IpcObject, now: IpcObject, maker: Process, last_user: Process | None
+) -> bool:
+    """Of two listings of a SysV segment. `last_user` is None if that process has ended."""
+    if last_user:
+        return is_outsider(last_user, maker, None)
+    # A job's forks and exits move the times of what it has attached, so those tell nothing.
+    visited = now.times != before.times and not (before.attached or now.attached)
+    return visited and now.pids[-1] != maker.pid
 
 
 def is_abandoned(item: IpcObject, table: ProcessTable, *, of_system_user: bool) -> bool:
@@ -57,38 +82,43 @@ class OrphanRule:
     now: float
     min_age: float
     keep: Sequence[str] = ()
-    ended_workload: Collection[Workload] | None = None  # only what these lives left, at any age
-    at_once: bool = False  # any age will do, but the workload must be seen to have ended
+    lives: Collection[Workload] | None = None  # only what these left
+    forced: bool = False  # they count as ended
+    at_once: bool = False  # a proven leftover need not wait
+    on_request: bool = False  # nor one whose maker's end is not known: an administrator said so
     watched: float = 0  # each file must have been watched for opens for this long
     spares: Callable[[Workload | None], bool] = lambda _: False
-
-    @property
-    def _waives_age(self) -> bool:
-        return self.at_once or bool(self.ended_workload)
 
     def _is_left(self, creator: Process | None, ended: bool) -> bool:
         if self.spares(creator.workload if creator else None):
             return False
-        if self.ended_workload is None:
+        if self.lives is None:
             return ended
-        chosen = creator is not None and creator.workload in self.ended_workload
-        return chosen and (ended or not self.at_once)
+        return creator is not None and creator.workload in self.lives and (ended or self.forced)
+
+    def _waits(self, origin: Origin) -> bool:
+        if origin is Origin.PERHAPS_HANDED_OVER:
+            return not (self.at_once and self.on_request)
+        return origin is Origin.HANDED_OVER or not self.at_once
 
     def _is_old(self, last_used: float) -> bool:
-        return self._waives_age or self.min_age == 0 or self.now - last_used >= self.min_age
+        return self.min_age == 0 or self.now - last_used >= self.min_age
 
     def is_candidate(self, alike: Traits) -> bool:
         """Whether only age and leaks.keep could still save it."""
         family = self.families.by_name.get(alike.family)
         return (
             bool(family and family.reap)
+            and alike.origin is not Origin.DATA
             and alike.state in (State.IDLE, State.ORPHANED)
             and self._is_left(None if alike.inferred else alike.creator, alike.ended)
         )
 
-    def _fits(self, segment: Segment, counted: MountCensus) -> bool:
+    def _fits(self, segment: Segment, origin: Origin, counted: MountCensus) -> bool:
         stamp, quiet = segment.stamp, counted.quiet.get(segment.stamp.inode)
-        if quiet and quiet.seconds < self.min_age and (quiet.opened or not self._waives_age):
+        if counted.shared.get(stamp.inode, inf) < self.min_age:
+            return False
+        if quiet and quiet.seconds < self.min_age and (quiet.opened or self._waits(origin)):
             return False
         if (
             self.watched
@@ -99,7 +129,7 @@ class OrphanRule:
         inner_fifo = stat.S_ISFIFO(stamp.mode) and "/" in segment.name  # Open MPI's session has one
         return (
             (stat.S_ISREG(stamp.mode) or stat.S_ISDIR(stamp.mode) or inner_fifo)
-            and self._is_old(stamp.last_used)
+            and (not self._waits(origin) or self._is_old(stamp.last_used))
             and not keeps_file(self.keep, segment.mount, segment.name)
         )
 
@@ -118,7 +148,7 @@ class OrphanRule:
             fits = (
                 self.is_candidate(segments.traits[row])
                 and segment.name.partition("/")[0] not in partly_listed
-                and self._fits(segment, counted)
+                and self._fits(segment, segments.traits[row].origin, counted)
             )
             if "/" not in segment.name and not stat.S_ISDIR(segment.stamp.mode):
                 if fits:
@@ -136,6 +166,7 @@ class OrphanRule:
             item
             for item in leftovers
             if self._is_left(item.creator, item.ended)
-            and self._is_old(max(item.object.times))
+            and item.unshared_for >= self.min_age
+            and (self.at_once or self._is_old(max(item.object.times)))
             and not keeps_ipc(self.keep, item.object)
         ]

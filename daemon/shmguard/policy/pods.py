@@ -13,22 +13,25 @@ from shmguard.model.records import Process, Segment
 _CLOCK_SLACK = 0.05  # a process's start and a file's times each move in ticks
 
 
-def _maker_may_run(segment: Segment, changed: float, members: Sequence[Process]) -> bool:
-    workload = segment.creator.workload if segment.creator and not segment.inferred else None
-    if workload and workload.container:
-        return any(one.workload and one.workload.container == workload.container for one in members)
-    latest = changed + _CLOCK_SLACK
-    older = (one for one in members if clock.to_wall(one.start_time or 0) <= latest)
-    return any(one.comm != "pause" for one in older)
+def _may_have_made(container: Container, changed: float, maker: str | None) -> bool:
+    if not container.first_start <= changed <= container.done_at + _CLOCK_SLACK:
+        return False
+    # The kubelet forgets only runs that were replaced. So one that was not is known by its id.
+    return not (maker and container.runs and container.over_at < changed)
 
 
 def is_of_past_run(
     segment: Segment, members: Sequence[Process], containers: Sequence[Container]
 ) -> bool:
-    """`members` are the pod's processes."""
+    """`members` are the pod's processes. Every container that may have made it must be over."""
     changed = segment.stamp.ctime_ns / 1e9
-    makers = sorted(one for one in containers if one.first_start <= changed)
-    if len(makers) < len(containers):  # the pod was still starting, one container after another
-        makers = makers[-1:]
-    over = any(one.over_at >= changed for one in makers)
-    return over and not _maker_may_run(segment, changed, members)
+    workload = segment.creator.workload if segment.creator and not segment.inferred else None
+    if maker := workload.container if workload else None:
+        alive = (one for one in members if one.workload and one.workload.container == maker)
+    else:
+        latest = changed + _CLOCK_SLACK
+        older = (one for one in members if clock.to_wall(one.start_time or 0) <= latest)
+        alive = (one for one in older if one.comm != "pause")
+    makers = [one for one in containers if maker in one.runs]
+    makers = makers or [one for one in containers if _may_have_made(one, changed, maker)]
+    return bool(makers) and all(one.over_at >= changed for one in makers) and not any(alive)

@@ -30,7 +30,7 @@ class Order:
     min_age: float | None = None
     keep: tuple[str, ...] = ()  # beside the configured ones
     force: bool = False
-    now: bool = False  # no wait for what has not been opened since its workload ended
+    now: bool = False  # no wait for what no other job has used or was meant to
     reclaim: bool = False  # the remedy's own reap, which nobody asked for
 
     @property
@@ -123,14 +123,17 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
     order = replace(order, keep=tuple(one for one in order.keep if one not in config.leak_keep))
     keep = (*config.leak_keep, *order.keep)
     rule = OrphanRule(
-        config.families, now, order.age(config), keep, lives, order.now and not order.force
+        *(config.families, now, order.age(config), keep, lives),
+        forced=order.force,
+        at_once=order.now or lives is not None,
+        on_request=order.now and not order.reclaim,
     )
     for counted in census.mounts.values():
         here, owner = rule, counted.mount.workload
         if order.reclaim:
             here = _for_reclaim(rule, config, owner)
-        elif rule.at_once and owner in (lives or ()):  # its own mount, so no creator need be known
-            here = replace(rule, ended_workload=None)
+        elif order.now and not order.force and owner in (lives or ()) and not counted.mount.shared:
+            here = replace(rule, lives=None)  # its own mount, so no creator need be known
         _add_files(found, counted, here, order)
     _add_ipc(found, census, _for_reclaim(rule, config, None) if order.reclaim else rule, order)
     found.staying[:] = (
@@ -153,7 +156,7 @@ def _add_files(found: Plan, counted: MountCensus, rule: OrphanRule, order: Order
     left = segments.rows(lambda alike: bool(alike.left) and not alike.is_directory)
     staying, kept = [row for row in left if row not in rows], set[int]()
     if staying and order.keep:
-        new_rule = OrphanRule(rule.families, rule.now, 0, order.keep, at_once=True)
+        new_rule = OrphanRule(rule.families, rule.now, 0, order.keep)
         kept = set(staying).difference(new_rule.rows(counted))
     told = (replace(segments[r], left=Left.KEPT) if r in kept else segments[r] for r in staying)
     found.staying.extend(leftovers.notable(leftovers.among(told), counted.space.used))

@@ -132,7 +132,7 @@ class CensusLoop:
             self._view.config,
             seconds=WALK_SECONDS,
             entries={key: index.entries for key, index in dict(self._ledger.indexes).items()},
-            ipc_creators=self._ipc.creators,
+            ipc_watch=self._ipc,
             opens=self._opens,
             reap_ipc=self._whole_node and scope.sysv,
             facts=found.facts,

@@ -1,4 +1,4 @@
-"""Saves who made each segment, so that an epilog still works after a restart or an upgrade."""
+"""Saves each segment's record, so that an epilog still works after a restart or an upgrade."""
 
 import logging
 import threading
@@ -22,7 +22,8 @@ class CreatorStore:
         self._ledger, self._ipc, self._path = ledger, ipc, directory / creators.FILE_NAME
         stored = creators.load(self._path)
         ledger.remembered, ipc.creators = stored.files, stored.sysv
-        self._saved: object = 0, set(stored.sysv)
+        ledger.remembered_lives = stored.lives
+        self._saved: object = 0, 0.0, set(stored.sysv)
         self._failing = False
         self._lock = threading.Lock()
         # Its own CPU time only, or one census beside a save would put the next off for long.
@@ -30,15 +31,16 @@ class CreatorStore:
             parts, "creators", self.save, lambda cost: cost / _CPU_SHARE, cpu_time=time.thread_time
         )
 
-    def save(self) -> float:
+    def save(self, *, anyway: bool = False) -> float:
+        """A mapping or a maker's end causes no save. To lose one only makes a reap take less."""
         ledger = self._ledger
-        if ledger.remembered and ledger.directories.has_work:
+        if (ledger.remembered or ledger.remembered_lives) and ledger.directories.has_work:
             return _SAVE_SECONDS  # the first scan has yet to hand them all to their names
-        ledger.remembered = {}
+        ledger.remembered, ledger.remembered_lives = {}, {}
         with self._lock:
             # A new name's inode may be read only a moment after its event.
-            state = ledger.activity.last_number, set(self._ipc.creators)
-            if state != self._saved:
+            state = ledger.activity.last_number, ledger.last_shared, set(self._ipc.creators)
+            if anyway or state != self._saved:
                 settled = not ledger.has_work
                 self._write(creators.dump(list(ledger.indexes.values()), self._ipc.creators))
                 self._saved = state if settled and not self._failing else None

@@ -34,7 +34,6 @@ from shmguard.service.loop import Loop, Parts, Worker
 from shmguard.service.mount_loop import MountLoop
 from shmguard.service.node_lock import NodeLock
 from shmguard.service.oom_kills import OomKills
-from shmguard.service.openers import Openers
 from shmguard.service.pod_events import PodEvents
 from shmguard.service.queries import Queries
 from shmguard.service.reclaim_loop import ReclaimLoop
@@ -139,8 +138,6 @@ class Daemon:
         runs = Runs(view, ledger)
         census_loop.listeners.append(lambda census: recorder.add_runs(runs.update(census)))
         self._reclaim_loop = ReclaimLoop(loop.parts, view, ledger, census_loop, node_lock)
-        if source.sees_pids:
-            Openers(loop, view, ledger, identity, watcher.drain)
         self._guard_loop = GuardLoop(loop, view, node_lock, reporter, ask_census)
         self._sweep_loop = SweepLoop(loop, view, node_lock, identity, reporter, census_loop)
         self._logouts = LogoutListener(
@@ -348,7 +345,7 @@ class Daemon:
         self._reporter.tick(last=True)
         self._space.record_peaks()
         # Each in a thread, as a disk can hang.
-        saves = self._recorder.close, self._creators.save
+        saves = self._recorder.close, partial(self._creators.save, anyway=True)
         savers = [threading.Thread(target=save, daemon=True) for save in saves]
         for saver in savers:
             saver.start()

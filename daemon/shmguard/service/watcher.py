@@ -10,6 +10,7 @@ from shmguard.model.records import HOST, Mount
 from shmguard.policy import mounts as mount_rules
 from shmguard.policy import repair
 from shmguard.policy.exposure import is_purgeable
+from shmguard.service.lives import Lives
 from shmguard.service.loop import BATCH_SECONDS, Loop
 from shmguard.service.reporter import Reporter
 from shmguard.service.space import SpaceWatch
@@ -48,6 +49,7 @@ class Watcher:
         self._ledger, self._identity, self._unlinks = ledger, identity, unlinks
         self._space, self._reporter, self._ask_census = space, reporter, ask_census
         self._stream_began = self._last_event_at = 0.0
+        self._lives = Lives(loop, ledger, identity, self.drain, sees_pids=source.sees_pids)
         self._tidy_timer = loop.timer("scans", self._tidy)
         loop.timer("events", self._prune)
         loop.on_readable("events", source.fileno(), self.drain)
@@ -132,6 +134,7 @@ class Watcher:
             self._space.touch(index.mount.id)
         on_host = any(index.mount.scope == HOST for index in ledger.touched)
         ledger.touched.clear()
+        self._lives.take_new_names()
         if ledger.has_work:
             self._tidy_timer.due = min(self._tidy_timer.due, time.monotonic() + SETTLE_SECONDS)
         if ledger.new_workload and on_host:  # it may be exposed: better to look now
@@ -171,6 +174,7 @@ class Watcher:
 
     def _tidy(self) -> float:
         scanning = self._ledger.tidy(caught_up=self._drain_all())
+        self._lives.take_new_names()
         self._unlinks.take()
         return 0.0 if scanning else SETTLE_SECONDS if self._ledger.has_work else 3600.0
 

@@ -22,16 +22,18 @@ from shmguard.model.records import (
     MountId,
     Process,
     State,
+    Workload,
 )
 from shmguard.model.segments import SegmentTable, Traits
 from shmguard.policy import pods
-from shmguard.policy.orphans import OrphanRule, has_ended, is_abandoned
+from shmguard.policy.orphans import OrphanRule, has_ended, is_abandoned, is_outsider, may_go_on
 from shmguard.watch import pod_runs, quotas
 from shmguard.watch.exit_checks import ExitChecks
 from shmguard.watch.held_files import HeldFiles
 from shmguard.watch.holders import EVERYONE, Scanner, Suspects
 from shmguard.watch.inventory import Inventory
 from shmguard.watch.opens import Opens
+from shmguard.watch.sysv import IpcWatch
 from shmguard.watch.users import is_system_user
 from shmguard.watch.visibility import sees_all_users
 
@@ -39,12 +41,19 @@ _MOST_SINGLE = 5000  # segments that stand for themselves in the summaries of al
 _LONGEST_UNWATCHED_SECONDS = 60.0  # between a file's last known use and the start of its watch
 
 
+def _has_ended(
+    creator: Process | None, owner: int, table: ProcessTable, mount: Mount | None = None
+) -> bool:
+    ended = has_ended(creator, owner, table, mount) and not may_go_on(creator, table, mount)
+    return ended and not pod_runs.is_alive(creator.workload if creator else None)
+
+
 def _with_holders(
     alike: Traits, holders: tuple[Process, ...], table: ProcessTable, mount: Mount
 ) -> Traits:
     if alike.state is not State.IDLE:
         return replace(alike, holders=holders)
-    ended = has_ended(None if alike.inferred else alike.creator, alike.uid, table, mount)
+    ended = _has_ended(None if alike.inferred else alike.creator, alike.uid, table, mount)
     if not holders:
         return replace(alike, ended=ended)
     creator, inferred = (alike.creator, alike.inferred) if alike.creator else (holders[0], True)
@@ -106,8 +115,10 @@ def _hidden_devices(all_facts: Iterable[MountFacts], holders: Holders) -> Iterat
                 yield from hidden
 
 
-def _leftover(item: IpcObject, creator: Process | None, table: ProcessTable) -> LeftoverIpc:
-    return LeftoverIpc(item, creator, has_ended(creator, item.uid, table))
+def _leftover(item: IpcObject, watch: IpcWatch, table: ProcessTable) -> LeftoverIpc:
+    creator, shared_at = watch.creators.get(item.id), watch.shared_at.get(item.id, -inf)
+    ended = _has_ended(creator, item.uid, table)
+    return LeftoverIpc(item, creator, ended, time.monotonic() - shared_at)
 
 
 def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens) -> None:
@@ -115,11 +126,21 @@ def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens) -> None:
     files = ((s.name, s.stamp) for s in candidates if stat.S_ISREG(s.stamp.mode))
     slack = min(_LONGEST_UNWATCHED_SECONDS, rule.min_age / 10)
     counted.quiet = opens.look(counted.mount.id, counted.mount, files, slack)
-    now = time.monotonic()
-    for inode in counted.opened_at.keys() & counted.quiet.keys():
-        quiet, seconds = counted.quiet[inode], now - counted.opened_at[inode]
-        if seconds < rule.min_age:
-            counted.quiet[inode] = quiet._replace(seconds=min(seconds, quiet.seconds), opened=True)
+
+
+def _note_holders(counted: MountCensus, holders: Holders) -> None:
+    """Adds to the segments' records what no event tells: a mapping, and a hold that lasts."""
+    mount, recorded, now = counted.mount, counted.recorded, time.monotonic()
+    for pid, held in holders.by_pid.items() if recorded else ():
+        holder, mapped = holders.table.by_pid[pid], set(held.mapped.get(mount.device, ()))
+        for inode in held.inodes.get(mount.device, ()):
+            if (entry := recorded.get(inode)) and entry.life:
+                entry.life.mapped |= inode in mapped
+                maker = entry.maker
+                if maker and maker.pid != pid and is_outsider(holder, maker, mount):
+                    entry.life.shared_at = now
+    times = ((inode, one.life and one.life.shared_at) for inode, one in recorded.items())
+    counted.shared, counted.recorded = {inode: now - at for inode, at in times if at}, {}
 
 
 def _is_unheld(alike: Traits) -> bool:
@@ -128,24 +149,24 @@ def _is_unheld(alike: Traits) -> bool:
 
 def _end_past_runs(segments: SegmentTable, table: ProcessTable) -> None:
     """A pod outlives its containers, so its own end is not the only one."""
-    pod = segments.mount.workload
-    if not (pod and pod.runtime == "kubernetes" and (members := table.members(pod))):
+    mount, by_pod = segments.mount, dict[Workload, list[int]]()
+    if not (mount.workload and mount.workload.is_pod):
         return
-
-    def could_be(alike: Traits) -> bool:
-        maker = alike.creator and alike.creator.workload
-        return _is_unheld(alike) and not alike.ended and (not maker or pod.is_same(maker))
-
-    rows = list(segments.rows(could_be))
-    if rows and (containers := pod_runs.containers(pod.name.removeprefix("pod:"), members)):
-        past = (row for row in rows if pods.is_of_past_run(segments[row], members, containers))
-        segments.mark(past, ended=True)
+    for row in segments.rows(lambda alike: _is_unheld(alike) and not alike.ended):
+        alike = segments.traits[row]
+        maker = alike.creator.workload if alike.creator and not alike.inferred else None
+        if (pod := maker or (None if mount.shared else mount.workload)) and pod.is_pod:
+            by_pod.setdefault(pod, []).append(row)
+    for pod, rows in by_pod.items():
+        if containers := pod_runs.containers(pod, members := table.members(pod)):
+            past = (row for row in rows if pods.is_of_past_run(segments[row], members, containers))
+            segments.mark(past, ended=True)
 
 
 def _mark_leftovers(counted: MountCensus, rule: OrphanRule) -> None:
     segments = counted.segments
     segments.mark(segments.rows(lambda alike: alike.ended and _is_unheld(alike)), left=Left.KEPT)
-    segments.mark(replace(rule, at_once=True).rows(counted), left=Left.REAPABLE)
+    segments.mark(replace(rule, at_once=True, on_request=True).rows(counted), left=Left.REAPABLE)
     segments.mark(rule.rows(counted), state=State.ORPHANED)
 
 
@@ -155,14 +176,14 @@ def take_census(
     *,
     seconds: float,
     entries: Mapping[MountId, Mapping[str, Entry]] | None = None,
-    ipc_creators: Mapping[int, Process] | None = None,
+    ipc_watch: IpcWatch | None = None,
     opens: Opens | None = None,
     reap_ipc: bool = True,
     facts: Sequence[MountFacts] = (),
     scanner: Scanner | None = None,
     suspects: Suspects = EVERYONE,
 ) -> Census:
-    """`entries`, `ipc_creators` and `opens` are a daemon's. `seconds` bounds each stage.
+    """`entries`, `ipc_watch` and `opens` are a daemon's. `seconds` bounds each stage.
 
     With no `scanner` every process is read anew, as a deletion needs.
     """
@@ -178,14 +199,14 @@ def take_census(
             continue  # it ended meanwhile
         except OSError as error:
             blind_spots.append(f"the segments in {mount} ({error.strerror})")
-    objects = ipc.objects()
+    objects, ipc_watch = ipc.objects(), ipc_watch or IpcWatch()
     # Processes are read last, so that whoever made something listed above is among them.
     covered = {device for one in facts for device in one.covered}
     with contextlib.closing(HeldFiles(counted.values(), families)) as held_files:
         devices = {*(key[0] for key in counted), *covered}
         holders = (scanner or Scanner(seconds)).read(devices, suspects, held_files)
     leftovers = [
-        _leftover(item, (ipc_creators or {}).get(item.id), holders.table)
+        _leftover(item, ipc_watch, holders.table)
         for item in (objects if reap_ipc else ())
         if is_abandoned(item, holders.table, of_system_user=is_system_user(item.uid))
     ]
@@ -196,6 +217,7 @@ def take_census(
     )
     for one in counted.values():
         _attribute(one.segments, holders)
+        _note_holders(one, holders)
     holders.drop_index()
     complete = census.complete
     for one in counted.values():

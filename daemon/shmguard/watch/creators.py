@@ -1,7 +1,7 @@
-"""Who made each segment, as text that outlives the daemon. It is good for one boot."""
+"""The record of each segment, as text that outlives the daemon. It is good for one boot."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.model.label import Label
-from shmguard.model.records import MountId, Process, Workload
+from shmguard.model.records import Ending, Life, MountId, Process, Workload
 from shmguard.watch.names import NameIndex
 
 FILE_NAME = "creators.json"
@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 class Creators:
     files: dict[tuple[MountId, str, int], Process] = field(default_factory=dict)  # name and inode
     sysv: dict[int, Process] = field(default_factory=dict)  # by id
+    lives: dict[tuple[MountId, int], Life] = field(default_factory=dict)  # by inode
 
 
 def _boot_id() -> str:
@@ -31,7 +32,17 @@ def _shifted(process: Process, seconds: float) -> Process:
     return replace(process, start_time=process.start_time and process.start_time + seconds)
 
 
-def dump(indexes: Iterable[NameIndex], sysv: Mapping[int, Process]) -> str:
+def _lives(index: NameIndex) -> Iterator[tuple[int, float | None, bool, bool | None]]:
+    """Those that have something to tell."""
+    for directory in index.top.tree():
+        for entry in list(directory.entries.values()):
+            if life := entry.life:
+                normal = life.ending.normal if life.ending else None
+                if life.shared_at or life.mapped or normal is not None:
+                    yield entry.inode, life.shared_at, life.mapped, normal
+
+
+def dump(indexes: Collection[NameIndex], sysv: Mapping[int, Process]) -> str:
     """From any thread."""
     numbers: dict[Process, int] = {}
     mounts = [
@@ -41,7 +52,7 @@ def dump(indexes: Iterable[NameIndex], sysv: Mapping[int, Process]) -> str:
                 (directory.path(base), entry.inode, numbers.setdefault(creator, len(numbers)))
                 for directory in index.top.tree()
                 for base, entry in list(directory.entries.items())
-                if (creator := entry.creator) and entry.inode and not entry.inferred
+                if (creator := entry.maker) and entry.inode
             ],
         )
         for index in indexes
@@ -54,6 +65,7 @@ def dump(indexes: Iterable[NameIndex], sysv: Mapping[int, Process]) -> str:
             "processes": [astuple(_shifted(one, -clock.BOOT_TIME)) for one in numbers],
             "mounts": mounts,
             "sysv": segments,
+            "lives": [(index.mount.id, list(_lives(index))) for index in indexes],
         }
     )
 
@@ -81,6 +93,12 @@ def load(path: Path) -> Creators:
             for mount_id, rows in content["mounts"]
             for name, inode, number in rows
         }
-        return Creators(files, {key: processes[number] for key, number in content["sysv"]})
+        endings = {normal: Ending(normal=normal) for normal in (True, False)}
+        lives = {
+            (tuple(mount_id), inode): Life(shared_at, mapped, endings.get(normal))
+            for mount_id, rows in content.get("lives", ())
+            for inode, shared_at, mapped, normal in rows
+        }
+        return Creators(files, {key: processes[number] for key, number in content["sysv"]}, lives)
     except (OSError, ValueError, LookupError, TypeError):
         return Creators()

@@ -10,6 +10,8 @@ from shmguard.model.records import DEV_SHM
 _CPU_SHARE = 0.003  # a node with hundreds of containers has a long table that changes all the time
 _LONGEST_STALE_SECONDS = 2.0
 EMPTY_DIR = re.compile(r".*/pods/([0-9a-f-]{32,36})/volumes/kubernetes\.io~empty-dir/([^/]+)")
+# Where a runtime keeps a container's or a pod's /dev/shm on the host.
+RUNTIMES_PATH = re.compile(r".*/[0-9a-f]{64}/(mounts/|userdata/)?shm")
 
 
 class RuntimeMount(NamedTuple):
@@ -48,6 +50,13 @@ class HostTables:
             self.note_change()
         if self.due <= time.monotonic() or (at_once and self.due != float("inf")):
             self._read()
+
+    def is_hosts_own(self, device: int) -> bool:
+        """Whether the host has it mounted, and not for one pod. NVIDIA's MPS gives pods such."""
+        paths = [one.entry.path for one in self.runtime_mounts.get(device, ())]
+        return bool(paths) and not (
+            device in self.volumes or any(map(RUNTIMES_PATH.fullmatch, paths))
+        )
 
     def _read(self) -> None:
         began = time.thread_time()

@@ -6,14 +6,17 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.linux.taskstats import Exit, Taskstats
-from shmguard.model.records import Process, Workload
+from shmguard.model.records import Ending, Process, Workload
 from shmguard.watch import processes
 
 _FRESH_SECONDS = 1.0  # a process can change its name, user and cgroup
 _KEPT_SECONDS = 20.0
+_STARTS_KEPT_SECONDS = 3600.0  # far longer than a sweep takes to ask
 _MOST_EXITS = 16384
 _MOST_ANCESTORS = 8
 _RUNTIMES = ("containerd-shim", "conmon", "runc", "crun")  # their children are in containers
@@ -31,16 +34,30 @@ def _inherited(parent: Process, uid: int | None) -> Workload | None:
     return workload if workload and (workload.is_job or not is_launcher) else None
 
 
+def _note_end(ending: Ending, record: Exit) -> None:
+    ended = Process(record.pid, record.start_time, exited=True)
+    if ending.normal is None and ending.process and ending.process.is_same(ended):
+        ending.normal = not record.failed
+
+
 class Identity:
-    """Used by the event loop alone, except for `last_exit`."""
+    """Used by the event loop alone, except for `last_exit` and `last_start`."""
 
     def __init__(self, taskstats: Taskstats | None) -> None:
         self._taskstats = taskstats
         self._seen: dict[int, _Seen] = {}
         self._exits: OrderedDict[int, tuple[float, Exit]] = OrderedDict()
+        self._endings = WeakValueDictionary[int, Ending]()
         self.bus_errors: list[Exit] = []
         self.on_killed: Callable[[list[Exit]], None] | None = None  # told of deaths by SIGKILL
         self.last_exit: dict[int, float] = {}  # by uid, on the monotonic clock
+        self._last_starts: dict[int, float] = {}  # by uid, of those that have exited
+
+    def last_start(self, uid: int) -> float | None:
+        """No process of this user that has exited began later. None with no exit records."""
+        if self._taskstats is None:
+            return None
+        return max(self._taskstats.complete_since, self._last_starts.get(uid, 0.0))
 
     def read_exits(self) -> None:
         now, killed = time.monotonic(), []
@@ -50,14 +67,27 @@ class Identity:
             if len(self._exits) > _MOST_EXITS:
                 self._exits.popitem(last=False)
             self.last_exit[record.uid] = now
+            if record.start_time > self._last_starts.get(record.uid, 0.0):
+                self._last_starts[record.uid] = record.start_time
             if seen := self._seen.get(record.pid):  # its pid is free for another
                 self._seen[record.pid] = seen._replace(at=now - _FRESH_SECONDS)
+            if ending := self._endings.get(record.pid):
+                _note_end(ending, record)
             if record.signal == signal.SIGBUS:
                 self.bus_errors.append(record)
             elif record.signal == signal.SIGKILL:
                 killed.append(record)
         if killed and self.on_killed:
             self.on_killed(killed)
+
+    def ending_of(self, process: Process) -> Ending:
+        """It is filled in when the process ends, if anybody still has it then."""
+        ending = self._endings.get(process.pid)
+        if not (ending and ending.process and ending.process.is_same(process)):
+            ending = self._endings[process.pid] = Ending(process)
+        if process.pid in self._exits:
+            _note_end(ending, self._exits[process.pid][1])
+        return ending
 
     def of(self, pid: int, depth: int = 0) -> Process:
         now, mark, seen = time.monotonic(), procfs.mark(pid), self._seen.get(pid)
@@ -114,5 +144,7 @@ class Identity:
         oldest = time.monotonic() - _KEPT_SECONDS
         self._seen = {pid: seen for pid, seen in self._seen.items() if seen.at > oldest}
         self.last_exit = {uid: at for uid, at in self.last_exit.items() if at > oldest}
+        starts, stale = self._last_starts.items(), clock.steady() - _STARTS_KEPT_SECONDS
+        self._last_starts = {uid: at for uid, at in starts if at > stale}
         while self._exits and next(iter(self._exits.values()))[0] < oldest:
             self._exits.popitem(last=False)

@@ -1,14 +1,16 @@
 """Lists the names on each mount for a census, in bounded memory."""
 
 import os
+import stat
 from collections import Counter
 from collections.abc import Mapping
 
 from shmguard.linux import tree
 from shmguard.model.census import MountCensus, Summed, top_directory
 from shmguard.model.families import OTHER, Families
-from shmguard.model.records import Entry, Mount
+from shmguard.model.records import Entry, Mount, Origin
 from shmguard.model.segments import SegmentTable, Traits
+from shmguard.policy.origin import origin
 
 MAX_SEGMENTS = 1_000_000
 # Past these, files are summed up. People unpack data sets of a million files here, and one user's
@@ -45,12 +47,14 @@ class Inventory:
                     counted.promised += max(0, size - allocated)
                     if status.st_nlink > 1:
                         linked.add(status.st_ino)
-                family = self._families.match(name, is_directory).name
-                if self._is_listed(name, family, status.st_uid):
-                    if (entry := entries.get(name)) and entry.opened_at:
-                        counted.opened_at[status.st_ino] = entry.opened_at
-                    alike = _traits(traits, family, status, entry, is_directory)
-                    counted.segments.add(name, alike, tree.stamp_of(status), size, allocated)
+                family = self._families.match(name, is_directory)
+                if self._is_listed(name, family.name, status.st_uid):
+                    entry, stamp = _record(entries, name, status), tree.stamp_of(status)
+                    if entry and entry.life:
+                        counted.recorded[status.st_ino] = entry
+                    why = origin(family, self._families.signs.get(family.name), name, stamp, entry)
+                    alike = _traits(traits, family.name, status, entry, why)
+                    counted.segments.add(name, alike, stamp, size, allocated)
                 else:
                     self._add_to_sum(counted, name, status, allocated)
             counted.space, counted.cut_short = tree.space(top), walk.cut_short
@@ -78,17 +82,22 @@ class Inventory:
         files.allocated += allocated
 
 
+def _record(entries: Mapping[str, Entry], name: str, status: os.stat_result) -> Entry | None:
+    entry = entries.get(name)
+    if entry is None or entry.inode not in (0, status.st_ino):
+        return None
+    entry.uid = status.st_uid  # no event tells of a chown
+    return entry
+
+
 def _traits(
     traits: dict[object, Traits],
     family: str,
     status: os.stat_result,
     entry: Entry | None,
-    is_directory: bool,
+    why: Origin,
 ) -> Traits:
-    creator, inferred = None, False
-    if entry and entry.inode in (0, status.st_ino):
-        creator, inferred = entry.creator, entry.inferred
-        if entry.uid != status.st_uid:
-            entry.uid = status.st_uid  # no event tells of a chown
-    key = family, status.st_uid, status.st_gid, is_directory, id(creator), inferred
-    return traits.get(key) or traits.setdefault(key, Traits(*key[:4], creator, inferred))
+    creator, inferred = (entry.creator, entry.inferred) if entry else (None, False)
+    kind = family, status.st_uid, status.st_gid, stat.S_ISDIR(status.st_mode)
+    key = kind, id(creator), inferred, why
+    return traits.get(key) or traits.setdefault(key, Traits(*kind, creator, inferred, origin=why))

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from shmguard.linux.events import (
@@ -19,7 +19,7 @@ from shmguard.linux.events import (
 from shmguard.linux.fanotify import inode_in
 from shmguard.model.deletion import original_name
 from shmguard.model.families import OTHER, Families, Family
-from shmguard.model.records import HOST, Entry, Mount, MountId, Process, Verdict
+from shmguard.model.records import HOST, Entry, Life, Mount, MountId, Process, Verdict
 from shmguard.policy.verdict import Unlink
 from shmguard.watch.activity import CREATED, RENAMED, Action, Activity
 from shmguard.watch.attaches import SHARED_MEMORY_FAMILIES
@@ -36,6 +36,7 @@ _MAKER_KEPT_SECONDS, _MOST_MAKERS = 5.0, 100_000
 _BOTH = CREATE | DELETE
 _STEPS = (CREATE, MOVED_TO, MOVED_FROM, DELETE)
 
+NewName = tuple[Directory, str, Entry]
 
 # One process's unlinks on one mount that need no new verdict, by the id of the segment's creator,
 # its family and its owner. The action keeps the creator alive, so no other can get that id.
@@ -73,6 +74,9 @@ class Ledger:
         self.activity = Activity()
         self.overflows = 0
         self.remembered: dict[tuple[MountId, str, int], Process] = {}  # creators, from the last run
+        self.remembered_lives: dict[tuple[MountId, int], Life] = {}  # by inode
+        self.new_names: deque[NewName] = deque()  # that may be reaped, and have no `life` yet
+        self.last_shared = 0.0  # when a workload last opened another's segment
         # The caller resets these three.
         self.touched: set[NameIndex] = set()
         self.new_workload = False  # one has begun to use a mount
@@ -122,7 +126,7 @@ class Ledger:
     def apply(self, events: list[Event]) -> None:
         """The hot path. It serves plain creates and allowed unlinks itself."""
         now, log, match = time.monotonic(), self.activity.add, self.families.match
-        visit, last_key, last_pid = None, b"", 0
+        visit, last_key, last_pid, new_name = None, b"", 0, self.new_names.append
         for mask, key, base, pid, token in events:
             if visit is None or pid != last_pid or key != last_key:
                 visit = self._visits.get((key, pid)) or self._visit(key, pid)
@@ -154,6 +158,8 @@ class Ledger:
                     log(unlinked, name)
                     continue
                 directory.add(base, entry := Entry(actor, actor.uid, now, now, inode, family.name))
+                if family.reap:
+                    new_name((directory, base, entry))
                 # Root may give a file away. Anyone else's is their own, and needs no stat.
                 if not inode or actor.uid is None or (actor.uid == 0 and family is OTHER):
                     self.rechecks.expect(directory, base, entry)
@@ -282,6 +288,7 @@ class Ledger:
         inferred, uid = actor is None and creator is not None, creator.uid if creator else None
         entry = Entry(creator, uid, now, now, inode, family.name, is_directory, inferred)
         self.rechecks.expect(directory, base, entry)
+        self._follow(directory, base, entry, family)
         directory.index.newest_inode = max(directory.index.newest_inode, inode)
         families = set() if is_directory else {family.name}
         directory.index.families |= families
@@ -295,6 +302,10 @@ class Ledger:
             )
         return entry
 
+    def _follow(self, directory: Directory, base: str, entry: Entry, family: Family) -> None:
+        if family.reap and not entry.is_directory:
+            self.new_names.append((directory, base, entry))
+
     def _guess_creator(self, mount: Mount, name: str, family: Family) -> Process | None:
         pid = family.pid_in(name)
         process = self._identity.of(pid) if pid and pid < 2**31 else None
@@ -306,11 +317,15 @@ class Ledger:
     def _old_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
         index, is_directory = directory.index, stat.S_ISDIR(status.st_mode)
         name = original_name(directory.path(base))
-        index.families.add(self.families.match(name, is_directory).name)
+        family = self.families.match(name, is_directory)
+        index.families.add(family.name)
         index.newest_inode = max(index.newest_inode, status.st_ino)
         creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), time.monotonic()
         creator = creator or self._last_maker(directory, base)
-        return Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
+        entry = Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
+        entry.life = self.remembered_lives.get((index.mount.id, status.st_ino))
+        self._follow(directory, base, entry, family)
+        return entry
 
     def _new_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
         """For what was made in a new directory before we could follow it."""
@@ -328,7 +343,9 @@ class Ledger:
     ) -> None:
         now, name = time.monotonic(), original_name(directory.path(base))
         entry = left.entry or Entry(None, None, now, now, is_directory=is_directory)
-        entry.seen, entry.family = now, self.families.match(name, is_directory).name
+        family = self.families.match(name, is_directory)
+        entry.seen, entry.family = now, family.name
+        self._follow(directory, base, entry, family)
         self.rechecks.expect(directory, base, entry)
         if name != original_name(left.name):  # or it is a step of shmguard's own deletion
             what = RENAMED, entry.family, directory.index.mount, entry.uid

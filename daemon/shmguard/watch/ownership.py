@@ -5,14 +5,10 @@ cgroup like a container's. A remedy must not do for them what they cannot do the
 """
 
 import os
-import re
 
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import Mount
-from shmguard.watch.host_tables import EMPTY_DIR
-
-# Where a runtime keeps a container's or a pod's /dev/shm on the host.
-_RUNTIMES_PATH = re.compile(r".*/[0-9a-f]{64}/(mounts/|userdata/)?shm")
+from shmguard.watch.host_tables import EMPTY_DIR, RUNTIMES_PATH
 
 
 def _root_put_it_there(mount: Mount) -> bool:
@@ -46,5 +42,5 @@ class Ownership:
         if paths := self._host_paths(mount.device):
             if any(map(EMPTY_DIR.fullmatch, paths)):
                 return by_root and or_volume
-            return by_root and any(map(_RUNTIMES_PATH.fullmatch, paths))
+            return by_root and any(map(RUNTIMES_PATH.fullmatch, paths))
         return (by_root and _root_put_it_there(mount)) or libc.is_a_users_tmpfs(fd)

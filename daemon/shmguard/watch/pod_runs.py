@@ -1,5 +1,5 @@
-"""Reads when a pod's containers were restarted or failed, from the files of the kubelet and of
-containerd. Those outlast the daemon's own restarts."""
+"""Reads whether a pod lives, and when its containers were restarted or failed, from the files of
+the kubelet and of containerd. Those outlast the daemon's own restarts."""
 
 import contextlib
 import os
@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from shmguard.linux import libc, tree
+from shmguard.linux import cgroups, libc, tree
 from shmguard.model.pods import Container
-from shmguard.model.records import Process
+from shmguard.model.records import Process, Workload
 from shmguard.watch import runtimes, timed_reads
 
 _RUN_LOG = re.compile(r"[1-9]\d*\.log")  # named for the count of restarts
@@ -17,35 +17,44 @@ _LINK = re.compile(r".*-([0-9a-f]{64})\.log")
 _READER = timed_reads.Reader()
 
 
-def _failures(root: str, pod: str, member: Process) -> Iterator[tuple[str, float]]:
-    """Each container's name, with when a run of it failed."""
+def is_alive(pod: Workload | None) -> bool:
+    """With CRI-O a pod has no process between two containers. Its cgroup lasts until its end."""
+    cgroup = cgroups.status(pod.cgroup) if pod and pod.cgroup else None
+    return bool(pod and cgroup and cgroup.st_ino == pod.life)
+
+
+def _runs(root: str, pod: str) -> Iterator[tuple[str, str]]:
+    """The container's name and the id of each run that the kubelet has not yet forgotten."""
     namespace, name, _ = pod.split("_")
     with contextlib.suppress(OSError):
         for entry in os.listdir(f"{root}/var/log/containers"):
             if entry.startswith(f"{name}_{namespace}_") and (link := _LINK.fullmatch(entry)):
-                *_, its_pod, container, _ = os.readlink(f"{root}/var/log/containers/{entry}").split(
-                    "/"
-                )
-                if its_pod == pod and (when := runtimes.failed_at(member, link[1])):
-                    yield container, when
+                log = os.readlink(f"{root}/var/log/containers/{entry}")
+                *_, its_pod, container, _ = log.split("/")
+                if its_pod == pod:
+                    yield container, link[1]
 
 
-def _read(uid: str, member: Process) -> list[Container]:
+def _read(uid: str, members: Sequence[Process]) -> list[Container]:
     if not (found := runtimes.pod_directory(uid)):
         return []
     root, pod = found
-    failures, containers = list(_failures(root, pod, member)), []
+    runs, containers = list(_runs(root, pod)), []
     with tree.closing(os.open(f"{root}/var/log/pods/{pod}", os.O_RDONLY | os.O_DIRECTORY)) as logs:
         for name in os.listdir(logs):
             if (first_start := libc.birth_time(name, logs)) is None:
                 return []
-            runs = filter(_RUN_LOG.fullmatch, os.listdir(f"/proc/self/fd/{logs}/{name}"))
-            ends = [libc.birth_time(f"{name}/{run}", logs) or -inf for run in runs]
-            ends += (when for failed, when in failures if failed == name)
-            containers.append(Container(first_start, max(ends, default=-inf)))
+            restarts = filter(_RUN_LOG.fullmatch, os.listdir(f"/proc/self/fd/{logs}/{name}"))
+            over = [libc.birth_time(f"{name}/{log}", logs) or -inf for log in restarts]
+            ids = frozenset(run for container, run in runs if container == name)
+            ends = [runtimes.end_of(members[0], run) if members else None for run in ids]
+            over_at = max([*over, *(end.at for end in ends if end and end.failed)], default=-inf)
+            done_at = max((end.at if end else inf for end in ends), default=inf)
+            containers.append(Container(first_start, over_at, ids, max(done_at, over_at)))
     return containers
 
 
-def containers(uid: str, members: Sequence[Process]) -> list[Container]:
+def containers(pod: Workload, members: Sequence[Process]) -> list[Container]:
     """Empty if that cannot be told. `members` are the pod's processes, the oldest first."""
-    return _READER.one(lambda _: _read(uid, members[0]), members[0].pid) or []
+    uid, pid = pod.name.removeprefix("pod:"), members[0].pid if members else os.getpid()
+    return _READER.one(lambda _: _read(uid, members), pid) or []

@@ -217,7 +217,7 @@ class PrivateMounts:
         self._by_runtime.discard(mount_id)
 
     def _store(self, mount: Mount, users: Sequence[User]) -> None:
-        mount = labels.labelled(mount)
+        mount = replace(labels.labelled(mount), shared=self._tables.is_hosts_own(mount.device))
         if mount.workload and mount.workload.is_job and mount.workload.life is not None:
             self._settled.add(mount.id)
         facts = self._facts_of(mount, users)

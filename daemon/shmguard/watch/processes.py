@@ -32,10 +32,11 @@ def _workload(pid: int, stat: procfs.Stat) -> Workload:
     # With cgroup v1, systemd's own hierarchy shows the runtime's unit and not the job.
     jobs = (item for item in placed if Workload(item[1].name).is_job)
     controller, found = next(jobs, placed[0])
-    cgroup = cgroups.status(controller, found.cgroup)
+    cgroup = cgroups.status(directory := cgroups.directory_of(controller, found.cgroup))
     life, owner = (cgroup.st_ino, found.owner or cgroup.st_uid) if cgroup else (None, None)
     label = labels.of(found, life, pid, stat.parent)
-    return Workload(found.name, life, found.runtime, label, owner, found.container)
+    pods = directory if found.runtime == "kubernetes" else None
+    return Workload(found.name, life, found.runtime, label, owner, found.container, pods)
 
 
 def describe(pid: int, stat: procfs.Stat) -> Process:

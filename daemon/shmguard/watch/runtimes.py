@@ -156,13 +156,19 @@ def _pod_name(label: Label, uid: str) -> None:
         label.set_pod_name(*found[1].split("_")[:2])
 
 
-def failed_at(member: Process, container: str) -> float | None:
-    """When a container of this process's pod ended with an error, if containerd says so."""
+class End(NamedTuple):
+    at: float
+    failed: bool
+
+
+def end_of(member: Process, container: str) -> End | None:
+    """How a container of this process's pod ended, if containerd says that it has."""
     if member.parent and member.workload and member.workload.container:
         with contextlib.suppress(*_UNREADABLE):
             shim = _supervisor(member.parent, member.workload.container)
             status = _json(f"{_data_root(shim)}/{_CRI_CONTAINERS}/{container}/status", 0)
-            return float(status["FinishedAt"] / 1e9) if status["ExitCode"] else None
+            if status["FinishedAt"]:
+                return End(status["FinishedAt"] / 1e9, bool(status["ExitCode"]))
     return None
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shmguard.linux import ipc
 from shmguard.model.records import IpcObject, Process
+from shmguard.policy.orphans import is_used_by_outsider
 from shmguard.watch import processes
 from shmguard.watch.ipc_users import Users, UserSearch, last_users
 from shmguard.watch.users import is_system_user
@@ -32,6 +33,7 @@ class IpcWatch:
 
     def __init__(self) -> None:
         self.creators: dict[int, Process] = {}  # of SysV shm, by id
+        self.shared_at: dict[int, float] = {}  # when another workload last used one of them
         self.vanished: deque[Vanished] = deque(maxlen=65536)
         self.search = UserSearch()
         self._users: dict[str, Users] = {}
@@ -63,6 +65,9 @@ class IpcWatch:
             is_new = item.kind == "shm" and before is not None and known is None
             if is_new and (maker := running(item.pids[0])):
                 self.creators[item.id] = maker
+            maker = self.creators.get(item.id) if item.kind == "shm" else None
+            if known and maker and is_used_by_outsider(known, item, maker, running(item.pids[-1])):
+                self.shared_at[item.id] = began
         unclaimed = (one for one in present.values() if not users[one.name].known)
         users |= self.search.update(
             [one for one in unclaimed if one.kind != "shm" and not is_system_user(one.uid)]
@@ -80,6 +85,7 @@ class IpcWatch:
                 creator = self.creators.pop(item.id, None) if item.kind == "shm" else None
                 lost_by = self._users[name]
                 self.vanished.append(Vanished(item, creator, self.looked_at, now, lost_by))
+        self.shared_at = {key: at for key, at in self.shared_at.items() if key in self.creators}
         while self.vanished and now - self.vanished[0].missed > _KEPT_SECONDS:
             self.vanished.popleft()
         self._present, self._users, self.looked_at = present, users, began

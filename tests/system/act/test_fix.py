@@ -89,11 +89,14 @@ def test_a_container_cannot_lead_it_to_the_hosts_mounts(box):
 
 def test_every_command_takes_a_containers_path(box):
     job, path = container(box, "hold('inside', MIB)")
-    box.sh(f": > /dev/shm/torch_1_1; : > {path}/torch_2_2; chown 1501 /dev/shm/t* {path}/t*")
+    box.sh(f"umask 077; set /dev/shm/torch_1_70001 {path}/torch_2_70002; touch $@; chown 1501 $@")
     box.sh("mount -o remount,ro /dev/shm")
     (mount,) = run_json(box, "status", "--path", path)["mounts"]
     assert (mount["scope"], mount["used_bytes"]) == ("container:111111111111", MIB)
-    assert [one["name"] for one in run_json(box, "ls", "--path", path)] == ["inside", "torch_2_2"]
+    assert [one["name"] for one in run_json(box, "ls", "--path", path)] == [
+        "inside",
+        "torch_2_70002",
+    ]
     finding, undersized = run_json(box, "check", "--path", path, "--need", "100M")["findings"]
     assert (finding["kind"], undersized["kind"]) == ("space_low", "undersized")
     assert "--shm-size" in finding["advice"]
@@ -101,7 +104,7 @@ def test_every_command_takes_a_containers_path(box):
     # The host's orphan is not looked at, and the container's file stays while it runs.
     assert run_json(box, "reap", "--path", path, "--min-age", "0")["orphans"] == []
     assert [one["name"] for one in run_json(box, "reap", "--min-age", "0")["orphans"]] == [
-        "torch_1_1"
+        "torch_1_70001"
     ]
 
     daemon = Daemon(box, path=path)

@@ -70,17 +70,17 @@ def test_a_segment_that_is_still_read_is_no_orphan(box, backend):
 
 def test_an_ended_jobs_segment_that_another_has_opened_outlasts_the_epilog(box):
     daemon = Daemon(box)
-    maker = Puppet(box, "leave('psm_0000000a'); leave('psm_0000000b')", cgroup=slurm(1))
+    maker = Puppet(box, "leave('nccl-Ab3xQa'); leave('nccl-Ab3xQb')", cgroup=slurm(1))
     seen(daemon, 2)
     maker.kill()
     assert orphans(daemon) == set()
-    Puppet(box, "open('/dev/shm/psm_0000000a').close()", cgroup=slurm(2))
-    assert orphans(daemon, "--workload", "slurm:1") == {"psm_0000000b"}
+    Puppet(box, "open('/dev/shm/nccl-Ab3xQa').close()", cgroup=slurm(2))
+    assert orphans(daemon, "--workload", "slurm:1") == {"nccl-Ab3xQb"}
 
 
 def test_another_path_does_not_take_the_daemons_mount_from_it(box):
     box.sh("mkdir /run/other; mount -t tmpfs tmpfs /run/other")
-    box.sh("touch -d yesterday /dev/shm/psm_0000000a /run/other/psm_0000000b", uid=BOB)
+    box.sh("umask 077; touch -d yesterday /dev/shm/psm_0000000a /run/other/psm_0000000b", uid=BOB)
     daemon = Daemon(box)
     assert orphans(daemon, "--path=/dev/shm", "--path=/run/other") == {"psm_0000000b"}
 
@@ -104,13 +104,13 @@ def test_with_no_daemon_it_says_that_times_are_all_it_has(box):
 @pytest.mark.parametrize("ended_by", ["--force", "the epilog", "an older epilog"])
 def test_a_running_job_keeps_its_segments(box, ended_by):
     daemon = Daemon(box)
-    Puppet(box, "leave('torch_1_1'); hold('torch_1_2')", cgroup=slurm(1))
+    Puppet(box, "leave('torch_1_70001'); hold('torch_1_70002')", cgroup=slurm(1))
     seen(daemon, 2)
     reap = ("reap", "--workload", "slurm:1")
     refused = daemon.cli(*reap, "--apply", env={"SLURM_JOB_ID": "1"})
     assert (refused.returncode, "slurm:1 is still running" in refused.stderr) == (1, True)
     assert "--apply would refuse" in daemon.cli(*reap, check=True).stderr
-    assert names(box) == {"torch_1_1", "torch_1_2"}
+    assert names(box) == {"torch_1_70001", "torch_1_70002"}
 
     if ended_by == "--force":
         daemon.cli(*reap, "--apply", "--force", check=True)
@@ -121,7 +121,7 @@ def test_a_running_job_keeps_its_segments(box, ended_by):
     else:
         slurm_sets = {"SLURM_JOB_ID": "1", "SLURM_SCRIPT_CONTEXT": "epilog_slurmd"}
         daemon.cli(*reap, "--apply", env=slurm_sets, check=True)
-    assert names(box) == {"torch_1_2"}
+    assert names(box) == {"torch_1_70002"}
 
 
 @pytest.mark.parametrize("own_pids", [False, True])
@@ -182,27 +182,29 @@ def test_what_an_init_container_made_is_its_pods_until_the_pod_ends(box):
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_the_epilog_works_after_a_restart(box, end):
     daemon = Daemon(box, path=None)
-    job = Puppet(box, "leave('torch_1_1'); leave('torch_1_2'); sysv(0, MIB)", cgroup=slurm(1))
-    Puppet(box, "leave('torch_2_1')", cgroup=slurm(2))
+    job = Puppet(
+        box, "leave('torch_1_70001'); leave('torch_1_70002'); sysv(0, MIB)", cgroup=slurm(1)
+    )
+    Puppet(box, "leave('torch_2_70001')", cgroup=slurm(2))
     saved = daemon.state_dir / "creators.json"
     seen(daemon, 3)
     wait_for(lambda: saved.exists() and json.loads(saved.read_text())["sysv"])
-    wait_for(lambda: "torch_2_1" in saved.read_text())
+    wait_for(lambda: "torch_2_70001" in saved.read_text())
     getattr(daemon, end)()
-    Puppet(box, "unlink('torch_1_2'); leave('torch_1_2')", cgroup=slurm(2))
+    Puppet(box, "unlink('torch_1_70002'); leave('torch_1_70002')", cgroup=slurm(2))
     daemon.start()
 
     assert orphans(daemon, *AT_ONCE) == set()
     job.kill()
     report = daemon.cli_json("reap", "--workload", "slurm:1", "--apply")
-    assert {one["name"] for one in report["orphans"]} == {"torch_1_1", "sysv-shm:0"}
+    assert {one["name"] for one in report["orphans"]} == {"torch_1_70001", "sysv-shm:0"}
     assert "passes over 1 unused segment" in report["notes"][0]
-    assert names(box) == {"torch_1_2", "torch_2_1"}
+    assert names(box) == {"torch_1_70002", "torch_2_70001"}
 
 
 def test_a_reap_is_on_record_with_who_asked_for_which_job(box):
     daemon = Daemon(box)
-    maker = Puppet(box, "[leave(f'torch_1_{n}') for n in range(1500)]", cgroup=slurm(1))
+    maker = Puppet(box, "[leave(f'torch_1_7000{n}') for n in range(1500)]", cgroup=slurm(1))
     seen(daemon, 1500)
     maker.kill()
     daemon.cli("reap", "--workload", "slurm:1", "--apply", env={"SUDO_USER": "carol"}, check=True)
@@ -220,7 +222,7 @@ def test_a_reap_is_on_record_with_who_asked_for_which_job(box):
 
 def test_a_killed_reap_is_on_record_and_the_next_one_finishes_it(box):
     files = 5000
-    Puppet(box, f"[leave(f'torch_1_{{n}}', 0) for n in range({files})]").kill()
+    Puppet(box, f"[leave(f'torch_1_7000{{n}}', 0) for n in range({files})]").kill()
     reap = box.run(SYSTEM_PYTHON, "-c", KILLED_MIDWAY, "reap", *AT_ONCE, "--apply", check=False)
     assert reap.returncode == -signal.SIGKILL, reap.stderr
     assert 0 < len(names(box)) < files

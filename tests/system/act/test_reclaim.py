@@ -69,7 +69,7 @@ def test_the_next_job_dies_without_the_remedy_and_finishes_with_it():
 def test_status_space_low_and_reap_name_the_ended_job_and_their_command_works(make_sandbox):
     box = make_sandbox(size="64m", pid_namespace=True)
     daemon = Daemon(box)
-    made = "leave('torch_1_1', 45 * MIB); leave('PostgreSQL.7', 10 * MIB)"
+    made = "leave('torch_1_70001', 45 * MIB); leave('PostgreSQL.7', 10 * MIB)"
     Puppet(box, made, cgroup=slurm(1))
     assert "ended" not in daemon.wait_for_incident("space_low")["message"]
     assert daemon.cli_json("status")["leftovers"] == []
@@ -96,19 +96,19 @@ def test_reclaim_waives_only_the_age_and_only_where_room_is_short(make_sandbox):
     box.sh("mkdir /run/roomy; mount -t tmpfs -o mode=1777,size=100m tmpfs /run/roomy")
     config = {
         "remedies": {"reclaim": True, "exclude": ["slurm:3"]},
-        "leaks": {"keep": ["torch_9_9"]},
+        "leaks": {"keep": ["torch_9_70009"]},
     }
     daemon = Daemon(box, config=config, extra=["--path", "/run/roomy"])
-    stay = {"psm_0000000a", "psm_0000000b", "psm_0000000c", "torch_9_9", "data", "job1"}
+    stay = {"psm_0000000a", "psm_0000000b", "psm_0000000c", "torch_9_70009", "data", "job1"}
     Puppet(
         box,
         f"[leave(name) for name in {stay - {'job1'}}]; leave('job1/result')",
-        "leave('job1/joblib_memmapping_folder_1_a/array'); leave('torch_1_1')",
-        "open('/run/roomy/torch_1_2', 'w').close()",
+        "leave('job1/joblib_memmapping_folder_1_a/array'); leave('torch_1_70001')",
+        "os.mknod('/run/roomy/torch_1_70002')",
         cgroup=slurm(1),
     )
-    Puppet(box, "leave('torch_3_1')", cgroup=slurm(3))
-    other = Puppet(box, "hold('psm_0000000a'); leave('torch_2_1')", cgroup=slurm(2))
+    Puppet(box, "leave('torch_3_70001')", cgroup=slurm(3))
+    other = Puppet(box, "hold('psm_0000000a'); leave('torch_2_70001')", cgroup=slurm(2))
     other.do("open('/dev/shm/psm_0000000b').close()")
     wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 11)
     box.kill_cgroup(slurm(3))
@@ -117,9 +117,9 @@ def test_reclaim_waives_only_the_age_and_only_where_room_is_short(make_sandbox):
 
     other.do("hold('ballast', 85 * MIB)")
     done = daemon.wait_for_incident("remedied")
-    assert set(os.listdir(box.shm)) == stay | {"torch_2_1", "torch_3_1", "ballast"}
+    assert set(os.listdir(box.shm)) == stay | {"torch_2_70001", "torch_3_70001", "ballast"}
     assert os.listdir(box.shm / "job1") == ["result"]
-    assert os.listdir(box.path("/run/roomy")) == ["torch_1_2"]
+    assert os.listdir(box.path("/run/roomy")) == ["torch_1_70002"]
     (started,) = daemon.incidents("change_started")
     assert (done["change"], done["uid"], done["workloads"]) == (started["id"], ALICE, ["slurm:1"])
 
@@ -131,8 +131,8 @@ def test_reclaim_acts_when_a_memory_limit_is_about_to_bind(make_sandbox):
     first, second = (Puppet(box, cgroup=slurm(number)) for number in (1, 2))
     for job in (first, second):
         limited.add(job.process.host_pid)
-    first.do("leave('torch_1_1', 50 * MIB)")
+    first.do("leave('torch_1_70001', 50 * MIB)")
     wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 1)
     first.kill()
-    second.do("hold('torch_2_1', 35 * MIB)")
-    wait_for(lambda: daemon.cli("status") and os.listdir(box.shm) == ["torch_2_1"])
+    second.do("hold('torch_2_70001', 35 * MIB)")
+    wait_for(lambda: daemon.cli("status") and os.listdir(box.shm) == ["torch_2_70001"])

@@ -108,7 +108,7 @@ def test_the_evidence_outranks_the_wording(make_sandbox):
         assert "mode" not in answer["cause"] + answer["advice"]
 
     assert daemon.cli_json("explain", UNKNOWN)["evidence"] == []
-    dead = Puppet(sandbox, "leave('torch_1_2_3', 40 * MIB)", uid=BOB, cgroup=slurm(74400))
+    dead = Puppet(sandbox, "leave('torch_1_70002_3', 40 * MIB)", uid=BOB, cgroup=slurm(74400))
     wait_for(lambda: "slurm:74400" in daemon.cli("ls").stdout)
     dead.kill()
     sandbox.kill_cgroup(slurm(74400))

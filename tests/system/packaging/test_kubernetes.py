@@ -6,6 +6,7 @@ from support import crowd
 from support.crowd import MIB
 from support.daemonset import DaemonPod
 from support.host import ALICE, BOB
+from support.puppet import Puppet
 from support.waiting import wait_for
 
 
@@ -59,7 +60,7 @@ def test_a_live_pods_segment_of_unknown_creator_is_no_leftover(make_sandbox):
     (held,) = wait_for(lambda: json.loads(node.run("shmguard", "ls", "--json").stdout))
     path = f"/proc/{held['holders'][0]}/root/dev/shm/psm_0123abcd"
     # As an init container with a user of its own leaves it, before the daemon has started.
-    node.sh(f"touch {path} /dev/shm/psm_4567abcd; chown 4242 {path} /dev/shm/psm_4567abcd")
+    node.sh(f"umask 077; set {path} /dev/shm/psm_4567abcd; touch $@; chown 4242 $@")
     report = node.run("shmguard", "reap", "--min-age=0", "--apply", "--json")
     assert [one["name"] for one in json.loads(report.stdout)["orphans"]] == ["psm_4567abcd"]
 
@@ -67,6 +68,6 @@ def test_a_live_pods_segment_of_unknown_creator_is_no_leftover(make_sandbox):
 def test_a_pod_that_may_not_delete_says_what_it_lacks(make_sandbox):
     node = make_sandbox(pid_namespace=True)
     pod = DaemonPod(node)
-    node.run("touch", "/dev/shm/psm_0123abcd", uid=ALICE)
+    Puppet(node, "leave('psm_0123abcd')").kill()
     (orphan,) = pod.cli_json("reap", "--min-age=0", "--apply")["orphans"]
     assert (orphan["removed"], "remedies.reclaim" in orphan["kept_because"]) == (False, True)

@@ -8,6 +8,7 @@ import pytest
 from support.daemon import Daemon
 from support.host import ALICE, BOB, job
 from support.puppet import MIB, Puppet, slurm
+from support.snippets import leaver
 from support.waiting import wait_for
 
 
@@ -109,14 +110,14 @@ def test_a_process_that_outlives_its_slurm_step(box):
 
 def test_a_process_that_outlives_a_job_whose_epilog_has_run(box):
     daemon = Daemon(box, config={"stuck_exit": {"after": "1s"}})
-    Puppet(box, "hold('torch_1_1', MIB)", cgroup=slurm(1))
-    left = Puppet(box, "hold('torch_2_1', MIB)", cgroup=slurm(2))
+    Puppet(box, "hold('torch_1_70001', MIB)", cgroup=slurm(1))
+    left = Puppet(box, "hold('torch_2_70001', MIB)", cgroup=slurm(2))
     daemon.cli("reap", "--workload", "slurm:1", check=True)  # a dry run says nothing of the job
     daemon.cli("reap", "--workload", "slurm:2", "--force", "--apply", check=True)
 
     assert daemon.wait_for_incident("stuck_exit", timeout=20)["actor"]["pid"] == left.pid
     assert list(stuck(daemon)) == [left.pid]
-    assert (box.shm / "torch_2_1").exists()
+    assert (box.shm / "torch_2_70001").exists()
 
 
 def test_a_stuck_process_that_stops_answering_is_not_reported_anew(box, teardown_library):
@@ -136,7 +137,7 @@ def test_the_units_sandbox_lets_it_see_a_private_mount_a_stack_and_reap(node, te
     )
     private = ["TemporaryFileSystem=/dev/shm:mode=1777,size=1g"]
     train = node.start_job(*command, uid=ALICE, name="train", properties=private)
-    node.sh("fallocate -l 1M /dev/shm/torch_1_1", uid=BOB)
+    node.run(*leaver("torch_1_70001", MIB), uid=BOB)
 
     incident = wait_for(lambda: stuck(shmguard).get(train.pid))
     assert (incident["scope"], incident["bytes"]) == ("unit:train.service", MIB)

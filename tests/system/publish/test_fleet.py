@@ -12,6 +12,7 @@ from support.dashboard import queries, with_quick_rules
 from support.host import ALICE, BOB, CAROL
 from support.prometheus import RULES, Prometheus
 from support.puppet import Puppet, docker, private_shm, slurm
+from support.snippets import leaver
 from support.waiting import wait_for
 
 
@@ -39,7 +40,7 @@ def test_three_nodes_answer_who_is_at_risk_who_is_to_blame_and_what_was_done(mak
     container = Puppet(tended.host, prefix=private_shm(), cgroup=docker(1))
     tended.wait_for_incident("remedied")
     container.do("hold('batch', 70 * MIB)")
-    tended.host.run("fallocate", "--length=1MiB", "/dev/shm/torch_1_1", uid=ALICE)
+    tended.host.run(*leaver("torch_1_70001", 2**20), uid=ALICE)
     tended.cli("reap", "--min-age=0", "--apply", check=True)
 
     def answer(title):

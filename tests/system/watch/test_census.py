@@ -50,7 +50,7 @@ def test_the_states_add_up_to_df(box, with_daemon):
     owner = Puppet(
         box,
         "hold('named', 8 * MIB)",
-        "hold('torch_1_1', 16 * MIB); unlink('torch_1_1')",
+        "hold('torch_1_70001', 16 * MIB); unlink('torch_1_70001')",
         "write(map_only(hold('plasmaAbCdEf', 1024 * MIB, sparse=True)), 2 * MIB)",
         "leave('linked', 4 * MIB); os.link('/dev/shm/linked', '/dev/shm/linked_again')",
         "leave('data/set/shard', 3 * MIB)",
@@ -92,7 +92,7 @@ def test_the_states_add_up_to_df(box, with_daemon):
         assert [listed[name][key] for key in keys] == [state, size, allocated, holders]
     assert listed["sem.named_lock"]["state"] == "held"
     largest = daemon.cli("ls").stdout.splitlines()[1].split()
-    assert (largest[1], largest[2], largest[-1]) == ("unlinked", "16.0", "torch_1_1")
+    assert (largest[1], largest[2], largest[-1]) == ("unlinked", "16.0", "torch_1_70001")
     assert "sparse segments promise 811.0 MiB more than is free" in daemon.cli("status").stdout
     assert [s["name"] for s in daemon.cli_json("ls", uid=BOB)] == ["psm_0123abcd"]
 
@@ -110,7 +110,7 @@ def test_a_killed_jobs_leftovers_are_reaped_and_nothing_beside_them(box):
     loader = job("dataloader", "file_system", "--workers=1", "--step-seconds=1000")
     doomed = box.spawn(*loader, uid=ALICE, cgroup=slurm(1))
     survivor = box.spawn(*loader, uid=ALICE, cgroup=slurm(2))
-    Puppet(box, "leave('dataset/torch_1_2'); leave('weights.pt')", cgroup=slurm(1))
+    Puppet(box, "leave('dataset/torch_1_70002'); leave('weights.pt')", cgroup=slurm(1))
     Puppet(box, "leave('psm_0123abcd')", cgroup=slurm(1))
     Puppet(box, "leave('joblib_memmapping_folder_1_dead/array.pkl')", cgroup=slurm(1))
     Puppet(box, "leave('joblib_memmapping_folder_2_live/array.pkl')", cgroup=slurm(2))
@@ -156,41 +156,41 @@ def test_reap_by_age_user_and_workload(box):
     for number, uid in ((1, ALICE), (2, ALICE), (3, BOB)):
         made = Puppet(
             box,
-            f"leave('torch_{number}_1'); leave('nccl-keep0{number}')",
+            f"leave('torch_{number}_70001'); leave('nccl-keep0{number}')",
             uid=uid,
             cgroup=slurm(number),
         )
-        creators_seen(daemon, f"torch_{number}_1", f"nccl-keep0{number}")
+        creators_seen(daemon, f"torch_{number}_70001", f"nccl-keep0{number}")
         made.kill()
     # Neither its age nor the dead pid in its name makes a running job's segment an orphan.
-    old = "leave('torch_999999_1'); os.utime('/dev/shm/torch_999999_1', (0, 0))"
+    old = "leave('torch_999999_70001'); os.utime('/dev/shm/torch_999999_70001', (0, 0))"
     Puppet(box, old, cgroup=slurm(4))
 
     assert orphans(daemon) == set()
-    os.utime(box.shm / "torch_1_1", (0, 0))
-    assert orphans(daemon) == {"torch_1_1"}
-    assert orphans(daemon, *AT_ONCE) == {"torch_1_1", "torch_2_1", "torch_3_1"}
-    assert orphans(daemon, *AT_ONCE, "--user", "bob") == {"torch_3_1"}
+    os.utime(box.shm / "torch_1_70001", (0, 0))
+    assert orphans(daemon) == {"torch_1_70001"}
+    assert orphans(daemon, *AT_ONCE) == {"torch_1_70001", "torch_2_70001", "torch_3_70001"}
+    assert orphans(daemon, *AT_ONCE, "--user", "bob") == {"torch_3_70001"}
     assert daemon.cli("reap", "--workload", "", "--apply").returncode == 2
     before = names(box)
-    assert orphans(daemon, "--workload", "slurm:2", "--apply") == {"torch_2_1"}
-    assert names(box) == before - {"torch_2_1"}
+    assert orphans(daemon, "--workload", "slurm:2", "--apply") == {"torch_2_70001"}
+    assert names(box) == before - {"torch_2_70001"}
 
     # With no daemon, nothing tells Alice's dead job from her live one.
     daemon.stop()
     assert "needs a daemon" in daemon.cli("reap", "--workload", "slurm:1").stderr
     assert "needs root" in daemon.cli("reap", uid=ALICE).stderr
-    assert orphans(daemon, *AT_ONCE, "--apply") == {"torch_3_1"}
-    assert names(box) == before - {"torch_2_1", "torch_3_1"}
+    assert orphans(daemon, *AT_ONCE, "--apply") == {"torch_3_70001"}
+    assert names(box) == before - {"torch_2_70001", "torch_3_70001"}
 
 
 def test_a_requeued_job_does_not_keep_its_last_lifes_leftovers(box):
     daemon = Daemon(box)
-    Puppet(box, "leave('torch_1_1')", cgroup=slurm(1))
-    creators_seen(daemon, "torch_1_1")
+    Puppet(box, "leave('torch_1_70001')", cgroup=slurm(1))
+    creators_seen(daemon, "torch_1_70001")
     box.kill_cgroup(slurm(1).removesuffix("/step_0/user"))
-    Puppet(box, "leave('torch_2_1')", cgroup=slurm(1))
-    assert orphans(daemon, *AT_ONCE) == {"torch_1_1"}
+    Puppet(box, "leave('torch_2_70001')", cgroup=slurm(1))
+    assert orphans(daemon, *AT_ONCE) == {"torch_1_70001"}
 
 
 def test_the_daemon_reaps_only_when_told_to(box):

@@ -112,7 +112,7 @@ def test_each_filesystem_is_watched_once_under_its_own_scope(box):
 
 
 def test_path_turns_discovery_off_and_commands_discover_without_a_daemon(box):
-    Puppet(box, "hold('torch_1_2', 4096)", prefix=private_shm(), cgroup=docker(1))
+    Puppet(box, "hold('torch_1_70002', 4096)", prefix=private_shm(), cgroup=docker(1))
     daemon = Daemon(box)
     assert list(by_scope(daemon.cli_json("status"))) == ["host"]
     daemon.stop()
@@ -121,7 +121,7 @@ def test_path_turns_discovery_off_and_commands_discover_without_a_daemon(box):
     assert list(by_scope(status)) == ["host", "container:111111111111"]
     assert [one["kind"] for one in status["conditions"]] == ["undersized"]
     assert [(s["name"], s["scope"]) for s in daemon.cli_json("ls")] == [
-        ("torch_1_2", "container:111111111111")
+        ("torch_1_70002", "container:111111111111")
     ]
 
 
@@ -144,19 +144,21 @@ def test_a_mount_made_by_a_launcher_takes_the_name_of_the_job_that_enters_it(box
 def test_what_a_runtimes_child_left_does_not_end_with_the_runtime(make_sandbox, parent, reaps):
     box = make_sandbox()  # with no pid namespace, so that there are exit records
     daemon = Daemon(box)
-    launcher = Puppet(box, f"open('/proc/self/comm', 'w').write({parent!r})", uid=0)
+    named = f"open('/proc/self/comm', 'w').write({parent!r})"
+    launcher = Puppet(box, named, uid=0, cgroup="system.slice/launcher.service")
     daemon.process.signal(signal.SIGSTOP)
     launcher.do(
-        "child = os.posix_spawnp('touch', ['touch', '/dev/shm/psm_0123abcd'], os.environ)",
+        "make = 'import os; os.mknod(\"/dev/shm/psm_0123abcd\")'",
+        "child = os.posix_spawn(sys.executable, ['python', '-ISc', make + '; 1 / 0'], {})",
         f"os.waitid(os.P_PID, child, os.WEXITED | {0 if reaps else 'os.WNOWAIT'})",
     )
     daemon.process.signal(signal.SIGCONT)
     # A census that overtakes the event lists the name with no creator.
     (segment,) = wait_for(lambda: [one for one in daemon.cli_json("ls") if one["creator"]])
-    assert segment["creator"]["comm"] == "touch"
+    assert segment["creator"]["comm"].startswith("python")
     launcher.kill()
     left = [one["name"] for one in daemon.cli_json("reap", "--now")["orphans"]]
-    inherited = f"sid:{launcher.pid}", ["psm_0123abcd"]
+    inherited = "unit:launcher.service", ["psm_0123abcd"]
     assert (segment["workload"], left) == (inherited if parent == "script" else (None, []))
 
 
@@ -171,7 +173,7 @@ def test_a_crash_looping_pods_volume_stays_in_view_from_another_mount_namespace(
     # The setgid bit comes with an fsGroup, and is no fault.
     box.sh(f"mount --mkdir -t tmpfs -o size=128m,mode=3777 tmpfs {VOLUMES}/cache")
     for run, container in enumerate("ab", 1):
-        crash = f"leave('torch_{run}_1', {MIB})"
+        crash = f"leave('torch_{run}_70001', {MIB})"
         pod = Puppet(box, crash, prefix=bound_shm(f"{VOLUMES}/cache"), cgroup=pod_cgroup(container))
         marker = Puppet(box, prefix=private_shm(), cgroup=docker(run))
         wait_for_scopes(daemon, f"pod:{POD}", f"container:{str(run) * 12}")
@@ -216,7 +218,7 @@ def test_a_gpu_is_found_in_a_container_that_gets_its_cgroup_and_opens_the_gpu_la
 
 def test_undersized_needs_a_container_the_default_size_and_a_sign(box):
     daemon = Daemon(box, path=None, config={"census": {"interval": "1h"}})
-    tensor, roomy = "leave('torch_1_2')", private_shm("-t tmpfs -o size=1g shm")
+    tensor, roomy = "leave('torch_1_70002')", private_shm("-t tmpfs -o size=1g shm")
     Puppet(box, tensor, prefix=roomy, cgroup=docker(1))
     Puppet(box, "leave('PostgreSQL.1')", prefix=private_shm(), cgroup=docker(2))
     Puppet(box, tensor, prefix=private_shm(), cgroup=slurm(3))

@@ -49,7 +49,7 @@ def test_the_first_space_low_names_who_filled_the_mount(box, unlinked):
     holders(daemon)
     slow_down(box, bystander)
 
-    filler.do("fd = hold('torch_1_1')", "unlink('torch_1_1')" if unlinked else "pass")
+    filler.do("fd = hold('torch_1_70001')", "unlink('torch_1_70001')" if unlinked else "pass")
     wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 1)
     filler.do("os.posix_fallocate(fd, 0, 160 * MIB)")
     first = daemon.wait_for_incident("space_low")
@@ -165,7 +165,7 @@ def test_a_reap_reads_anew_what_a_census_need_not(box):
 
 def test_epilogs_at_once_each_take_their_own(box):
     daemon = Daemon(box, config=NO_TIMER)
-    makers = [Puppet(box, f"leave('torch_{n}_1')", cgroup=slurm(n)) for n in range(4)]
+    makers = [Puppet(box, f"leave('torch_{n}_70001')", cgroup=slurm(n)) for n in range(4)]
     holders(daemon)
     for maker in makers:
         maker.kill()
@@ -173,5 +173,5 @@ def test_epilogs_at_once_each_take_their_own(box):
     for number, epilog in enumerate([box.spawn(*reap, f"slurm:{n}") for n in range(3)]):
         assert epilog.wait() == 0, epilog.output
         (orphan,) = json.loads(epilog.stdout)["orphans"]
-        assert (orphan["name"], orphan["removed"]) == (f"torch_{number}_1", True)
-    assert [name for name in os.listdir(box.shm) if "torch" in name] == ["torch_3_1"]
+        assert (orphan["name"], orphan["removed"]) == (f"torch_{number}_70001", True)
+    assert [name for name in os.listdir(box.shm) if "torch" in name] == ["torch_3_70001"]

@@ -23,7 +23,7 @@ def test_a_large_data_set_is_summed_up_and_stops_no_reap(make_sandbox):
         held = [open(f"images/{{n}}") for n in (0, {files - 1})]
     """
     start(sandbox, program(code), uid=ALICE)
-    sandbox.sh("echo x > /dev/shm/nccl-Ab3xQ9", uid=ALICE + 1)
+    sandbox.sh("umask 077; echo x > /dev/shm/nccl-Ab3xQ9", uid=ALICE + 1)
 
     (mount,) = ask(sandbox, "status")["mounts"]
     assert mount["bytes"]["held"] == 2 * 4096

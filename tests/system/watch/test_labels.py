@@ -46,7 +46,7 @@ def test_a_container_is_shown_and_found_by_name_also_after_it_is_removed(box, po
     trainer = Puppet(box, prefix=podman.prefix("--name=trainer-a"))
     # They are read in the background, and an incident waits only a moment for them.
     wait_for(lambda: ("trainer-a", IMAGE) in labels(daemon.cli_json("status")))
-    trainer.do(f"hold('torch_1_2', {MIB})")
+    trainer.do(f"hold('torch_1_70002', {MIB})")
     incident = daemon.wait_for_incident("undersized")
     assert f"/dev/shm of {podman.scope()} (trainer-a) has" in incident["message"]
     assert f"trainer-a runs {IMAGE}" in incident["message"]
@@ -55,7 +55,7 @@ def test_a_container_is_shown_and_found_by_name_also_after_it_is_removed(box, po
 
     mount = by_scope(daemon.cli_json("status"))[podman.scope()]
     assert (mount["scope_name"], mount["scope_image"], mount["pod"]) == ("trainer-a", IMAGE, None)
-    (segment,) = (one for one in daemon.cli_json("ls") if one["name"] == "torch_1_2")
+    (segment,) = (one for one in daemon.cli_json("ls") if one["name"] == "torch_1_70002")
     assert (segment["workload"], segment["workload_name"]) == (podman.scope(), "trainer-a")
     for command in ("status", "ls", "top", "peaks"):
         lines = daemon.cli(command, check=True, env={"COLUMNS": "250"}).stdout.splitlines()
@@ -84,7 +84,7 @@ def test_reap_takes_a_removed_containers_name_after_a_restart_and_4211_is_the_jo
 
     daemon = Daemon(box, path=None)
     shared = podman.prefix("--name=4211", "--ipc=host")
-    container = Puppet(box, "leave('torch_1_1')", prefix=shared)
+    container = Puppet(box, "leave('torch_1_70001')", prefix=shared)
     wait_for(lambda: "container:4211" in daemon.cli("ls").stdout)
     container.begin("os._exit(0)")
     container.process.wait()
@@ -93,13 +93,13 @@ def test_reap_takes_a_removed_containers_name_after_a_restart_and_4211_is_the_jo
 
     said = daemon.cli("reap", "--workload", "4211", "--apply", check=True)
     assert (UNKNOWN in said.stdout, said.stderr) == (True, "")
-    job = Puppet(box, "leave('torch_2_1')", cgroup=slurm(4211))
+    job = Puppet(box, "leave('torch_2_70001')", cgroup=slurm(4211))
     wait_for(lambda: "slurm:4211" in daemon.cli("ls").stdout)
     assert UNKNOWN not in daemon.cli("events", "--workload", "4211").stderr
     assert UNKNOWN in daemon.cli("events", "--workload", "4211", uid=BOB).stderr
     job.kill()
-    assert reaped("4211") == ("slurm:4211", ["torch_2_1"])
-    assert reaped("container:4211") == (podman.scope(), ["torch_1_1"])
+    assert reaped("4211") == ("slurm:4211", ["torch_2_70001"])
+    assert reaped("container:4211") == (podman.scope(), ["torch_1_70001"])
 
 
 def test_a_rootless_container_is_named_whatever_its_user_makes_of_its_files(box):
@@ -137,7 +137,7 @@ def test_a_store_that_hangs_costs_only_the_image(box, podman):
     hung.wait_for_output("hung")
     box.before_close += [lambda: box.run("umount", "--lazy", LISTING), hung.kill]
     daemon = Daemon(box, path=None)
-    trainer.do("hold('torch_1_2')")
+    trainer.do("hold('torch_1_70002')")
     incident = daemon.wait_for_incident("undersized")
     assert (incident["scope_name"], incident["scope_image"]) == ("trainer-a", None)
 

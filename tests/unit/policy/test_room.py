@@ -157,7 +157,13 @@ PAUSE, NEVER = running("pause", 0, "pause"), -inf
         pytest.param(
             [(2, 20), (5, NEVER), (15, NEVER)], [], "a", False, id="init, after a sidecar"
         ),
-        pytest.param([(5, 20), (6, NEVER)], [running("s", 6)], "a", True, id="beside a sidecar"),
+        pytest.param([(5, 20, {"a"}), (6, NEVER)], [], "a", True, id="known by its id"),
+        pytest.param([(5, 20, {"b"}), (6, NEVER, {"a"})], [], "a", False, id="another restarted"),
+        pytest.param([(5, 20), (6, NEVER)], [], None, False, id="either may have made it"),
+        pytest.param([(2, NEVER, (), 4), (5, 20)], [], None, True, id="init had finished"),
+        pytest.param(
+            [(5, 20), (6, NEVER, {"s"})], [running("s", 6)], "a", True, id="beside a sidecar"
+        ),
         pytest.param([(5, 20), (6, NEVER)], [running("s", 6)], "s", False, id="the sidecar's"),
         pytest.param([(5, 20), (6, NEVER)], [running("s", 6)], None, False, id="perhaps its"),
     ],

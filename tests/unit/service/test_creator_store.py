@@ -12,7 +12,7 @@ from support.waiting import wait_for
 
 def test_another_threads_work_does_not_put_the_next_save_off(monkeypatch, tmp_path):
     ledger = SimpleNamespace(activity=SimpleNamespace(last_number=1), has_work=False, indexes={})
-    saves = []
+    ledger.last_shared, saves = 0.0, []
 
     def work():
         while time.thread_time() < 0.2:

@@ -1,0 +1,47 @@
+"""Tells from a segment's record whether anybody meant it to stay. A name is never proof."""
+
+from shmguard.model.families import Family, Signs
+from shmguard.model.records import Entry, Life, Origin, Stamp
+
+# No library runs inside these, so what they make is somebody's data.
+_DATA_TOOLS = frozenset(
+    """
+    sh ash bash csh dash fish ksh tcsh zsh busybox
+    cat cp cpio dd fallocate head install ln mkdir mktemp mv tee touch truncate
+    7z bunzip2 bzip2 gunzip gzip lz4 pigz tar unzip xz zstd
+    aria2c aws curl git gsutil rclone rsync s5cmd scp sftp sftp-server wget
+    """.split()  # noqa: SIM905
+)
+
+
+def _is_unlike_its_library(
+    family: Family, signs: Signs, name: str, stamp: Stamp, life: Life
+) -> bool:
+    if family.directory and family.top_of(name) != name:
+        return False  # what lies in a library's directory has any name and mode
+    base = name.rpartition("/")[2]
+    return bool(
+        (signs.private and stamp.mode & 0o077)
+        or (signs.lookalike and signs.lookalike.fullmatch(base) and not life.mapped)
+        or family.uid_in(base) not in (None, stamp.uid)
+    )
+
+
+def origin(
+    family: Family, signs: Signs | None, name: str, stamp: Stamp, entry: Entry | None
+) -> Origin:
+    """`entry` is None where no daemon has a record. A site's own family has no `signs`."""
+    if not family.reap:
+        return Origin.DATA
+    if signs is None:
+        return Origin.LIBRARY
+    maker, life = entry and entry.maker, (entry and entry.life) or Life()
+    if maker and maker.comm in _DATA_TOOLS:
+        return Origin.DATA
+    if _is_unlike_its_library(family, signs, name, stamp, life):
+        return Origin.DATA
+    if not signs.handed_over:
+        return Origin.LIBRARY
+    if life.ending is None or life.ending.normal is None:
+        return Origin.PERHAPS_HANDED_OVER
+    return Origin.HANDED_OVER if life.ending.normal else Origin.LIBRARY

@@ -1,0 +1,182 @@
+"""What somebody still wants stays, whatever its name. What a killed job left beside it goes."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from support.daemon import Daemon
+from support.host import ALICE, BOB, job, python
+from support.puppet import Puppet, slurm
+from support.reaping import AT_ONCE, names, orphans
+from support.waiting import wait_for
+
+LOOKALIKES = ["nccl-config", "nccl-output", "plasmadata01", "torch_2_11", "psm_20240101"]
+EPILOG = ("--workload", "slurm:1", "--force")
+CRON = "system.slice/cron.service"
+
+
+@pytest.fixture
+def box(make_sandbox):
+    return make_sandbox(pid_namespace=True)
+
+
+def seen(daemon, count):
+    wait_for(lambda: daemon.metric("shmguard_segments_created_total") == count)
+
+
+def watched(daemon, *names):
+    """Returns once the kernel will tell the daemon of each open of these."""
+    inodes = {f"fanotify ino:{(daemon.host.shm / name).stat().st_ino:x} " for name in names}
+    script = f"cat /proc/{daemon.process.pid}/fdinfo/* || true"
+    wait_for(lambda: all(map(daemon.host.sh(script).stdout.__contains__, inodes)))
+
+
+@pytest.mark.parametrize("watching", [True, False])
+@pytest.mark.parametrize("umask", ["022", "077"])
+def test_a_users_files_with_a_librarys_names_stay(box, umask, watching):
+    daemon = Daemon(box) if watching else None
+    copy = f"""
+        umask {umask}; cd /dev/shm; mkdir ompi.build.2024
+        for name in {" ".join(LOOKALIKES)} ompi.build.2024/main.c; do cp /etc/passwd $name; done
+    """
+    box.sh(copy, uid=ALICE, cgroup=slurm(1))
+    Puppet(box, "leave('nccl-Ab3xQ9')", cgroup=slurm(1))
+    if daemon:
+        seen(daemon, 7)
+    box.kill_cgroup(slurm(1))
+    box.run(
+        "shmguard", "reap", "--now", "--apply", "--socket", daemon.socket if daemon else "/none"
+    )
+    assert names(box) == {*LOOKALIKES, "ompi.build.2024"}
+    assert (box.shm / "ompi.build.2024/main.c").exists()
+
+
+def test_who_made_it_and_how_tells_data_from_a_leftover_of_the_same_form(box):
+    daemon = Daemon(box)
+    script = "umask 077; echo x > /dev/shm/nccl-Sh3lL0; echo made; read _"
+    box.spawn("sh", "-c", script, uid=ALICE, cgroup=slurm(1)).wait_for_output("made")
+    Puppet(
+        box,
+        "os.fchmod(hold('nccl-0p3nT0', MIB), 0o644)",
+        "hold('nccl-wordly', MIB); mmap_ = mmap.mmap(hold('nccl-mapped', MIB), MIB)",
+        cgroup=slurm(1),
+    )
+    seen(daemon, 4)
+    watched(daemon, "nccl-mapped")
+    daemon.cli("status", check=True)  # a census
+    box.kill_cgroup(slurm(1))
+    assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-mapped"}
+
+
+def test_a_killed_dataloaders_segments_go(box):
+    daemon = Daemon(box)
+    loader = box.spawn(*job("dataloader", "file_system"), uid=ALICE, cgroup=slurm(1))
+    loader.wait_for_output("batch 5")
+    pids = box.pids(slurm(1))
+    # Its workers then fill their queues. Stopped first, so that none can clean up after another.
+    os.kill(loader.host_pid, signal.SIGSTOP)
+    wait_for(lambda: names(box))
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    box.kill_cgroup(slurm(1))
+    left = names(box)
+    assert left
+    assert orphans(daemon, *EPILOG) == left
+
+
+@pytest.mark.parametrize("restart", [None, "stop", "kill"])
+@pytest.mark.parametrize("name", ["nccl-Ab3xQ9", "torch_7_2871040113_0"])
+def test_what_another_job_opened_while_its_maker_ran_outlasts_every_hurried_reap(
+    box, name, restart
+):
+    daemon = Daemon(box)
+    Puppet(box, f"leave('{name}'); leave('nccl-0wN3ds')", cgroup=slurm(1))
+    watched(daemon, name, "nccl-0wN3ds")
+    Puppet(box, "leave('nccl-0wN3ds')", cgroup=slurm(1))  # another rank
+    Puppet(box, f"open('/dev/shm/{name}').close()", cgroup=slurm(2))
+    if restart:
+        saved = daemon.state_dir / "creators.json"
+        wait_for(
+            lambda: saved.exists() and any(n for _, n in json.loads(saved.read_text())["lives"])
+        )
+        getattr(daemon, restart)()
+        daemon.start()
+    assert orphans(daemon, *EPILOG) == {"nccl-0wN3ds"}
+    box.kill_cgroup(slurm(1))
+    for options in (EPILOG, EPILOG[:2], ("--now",)):
+        assert orphans(daemon, *options) == {"nccl-0wN3ds"}
+    assert orphans(daemon, *AT_ONCE) == {"nccl-0wN3ds", name}
+
+
+def test_a_watch_for_opens_does_not_keep_a_segments_memory(box):
+    daemon = Daemon(box)
+    maker = Puppet(box, "leave('nccl-Ab3xQ9', 8 * MIB)")
+    watched(daemon, "nccl-Ab3xQ9")
+    maker.do("unlink('nccl-Ab3xQ9')")
+    wait_for(lambda: maker.number("(df := os.statvfs('/dev/shm')).f_blocks - df.f_bfree") == 0)
+
+
+def test_a_sysv_segment_that_another_job_attaches_outlasts_the_epilog(box):
+    def makers():
+        saved = daemon.state_dir / "creators.json"
+        return len(json.loads(saved.read_text())["sysv"]) if saved.exists() else 0
+
+    daemon = Daemon(box, path=None)
+    maker = Puppet(box, "sysv(0, MIB); sysv(0, MIB)", cgroup=slurm(1))
+    wait_for(lambda: makers() == 2)
+    visitor = Puppet(box, "libc.shmdt(ctypes.c_void_p(libc.shmat(0, None, 0)))", cgroup=slurm(2))
+    maker.do("sysv(0, MIB)")  # once this one is known, the visit has been seen too
+    wait_for(lambda: makers() == 3)
+    visitor.kill()
+    maker.kill()
+    assert orphans(daemon, *EPILOG) == {"sysv-shm:1", "sysv-shm:2"}
+
+
+HAND_OVER = """
+import os, sys
+from multiprocessing import resource_tracker, shared_memory
+segment = shared_memory.SharedMemory(create=True, size=4096)
+resource_tracker.unregister(segment._name, "shared_memory")
+print(segment.name, "made", flush=True)
+exec(input())
+"""
+
+
+def test_what_a_job_left_for_the_next_waits_unless_its_maker_failed(sandbox):
+    """Outside a pid namespace, where the kernel sends exit records."""
+    daemon, made = Daemon(sandbox), {}
+    for count, end in enumerate(("pass", "sys.exit(1)", "os.kill(os.getpid(), 9)"), 1):
+        maker = sandbox.spawn(*python("-c", HAND_OVER), uid=BOB, cgroup=slurm(1))
+        maker.wait_for_output("made")
+        seen(daemon, count)
+        maker.send(end)
+        maker.wait()
+        made[end] = maker.stdout.split()[0]
+    sandbox.kill_cgroup(slurm(1))
+    failed = set(made.values()) - {made["pass"]}
+    assert orphans(daemon, *EPILOG) == orphans(daemon, "--now") == failed
+    daemon.stop()
+    daemon.start()
+    assert orphans(daemon, *EPILOG) == failed
+    assert orphans(daemon, *AT_ONCE) == set(made.values())
+
+
+def test_with_no_word_of_its_makers_end_only_an_administrator_hurries_it(box):
+    daemon = Daemon(box)
+    Puppet(box, "leave('psm_0123abcd')", cgroup=slurm(1))
+    seen(daemon, 1)
+    box.kill_cgroup(slurm(1))
+    assert (orphans(daemon, *EPILOG), orphans(daemon, "--now")) == (set(), {"psm_0123abcd"})
+
+
+def test_a_child_that_called_setsid_does_not_end_its_services_work(box):
+    daemon = Daemon(box)
+    child = "os.setsid(); leave('nccl-Ab3xQ9'); os.read(gate[0], 1); os._exit(0)"
+    service = Puppet(box, "gate = os.pipe()", f"if not os.fork(): {child}", cgroup=CRON)
+    seen(daemon, 1)
+    service.do("os.write(gate[1], b'x'); os.wait()")
+    assert orphans(daemon, "--now") == orphans(daemon, *AT_ONCE) == set()
+    service.kill()
+    assert orphans(daemon, "--now") == {"nccl-Ab3xQ9"}
