@@ -53,3 +53,19 @@ def test_rm_of_a_held_segment_is_named(vm, shmguard):
     incident = shmguard.wait_for_incident("foreign_unlink")
     assert incident["SHMGUARD_ACTOR_COMM"] == "rm"
     assert [one["workload"] for one in json.loads(incident["SHMGUARD_VICTIMS"])] == [job.workload]
+
+
+@pytest.mark.config(settings(sweep_after="1h"))
+def test_a_job_too_short_to_be_seen_or_a_restart_keeps_its_users_data_from_the_sweep(vm, shmguard):
+    def kept():
+        previews = shmguard.cli_json("sweeps")
+        return {one["name"] for preview in previews for one in preview["keeps"]}
+
+    for uid in (ALICE, BOB):
+        vm.run("mkdir", f"/dev/shm/of-{uid}", uid=uid)
+        vm.log_in_and_out(uid)
+    shmguard.wait_for(lambda: shmguard.metric("shmguard_guard_sweeps_owed") == 2, "two sweeps")
+    vm.run("test", "-d", f"/dev/shm/of-{ALICE}", uid=ALICE)
+    assert shmguard.wait_for(kept, "the job to count") == {f"of-{ALICE}"}
+    shmguard.systemctl("restart")  # Bob may have run one meanwhile
+    shmguard.wait_for(lambda: kept() == {f"of-{ALICE}", f"of-{BOB}"}, "the restart to count")

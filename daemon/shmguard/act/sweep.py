@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import stat
 import time
 from collections.abc import Collection
 
@@ -56,9 +57,23 @@ def save(sweep: Sweep) -> None:
         "logout": sweep.logout,
         "files": sweep.files,
         "ipc": [(item.kind, item.id, item.key, item.times) for item in sweep.ipc],
+        "wanted": None if sweep.wanted is None else sorted(sweep.wanted),
+        "tries": sweep.tries,
     }
     files.write(SWEEPS_DIR / f"{sweep.uid}.json", json.dumps(content), 0o600)
     SWEEPS_DIR.chmod(0o755)  # whatever the umask: any user's `guard status` counts them
+
+
+def update(sweep: Sweep) -> None:
+    """Saves it, unless it has been cancelled meanwhile."""
+    with files.changing_logind():  # which `guard off` holds as it cancels the lists
+        if sweep.uid in owed():
+            save(sweep)
+
+
+def _stamp(values: list[int]) -> Stamp:
+    stamp = Stamp(*map(int, values))
+    return stamp._replace(atime_ns=0) if stat.S_ISDIR(stamp.mode) else stamp  # as tree.stamp_of
 
 
 def load(uid: int) -> Sweep | None:
@@ -67,12 +82,14 @@ def load(uid: int) -> Sweep | None:
         content = json.loads((SWEEPS_DIR / f"{uid}.json").read_bytes())
         if content["version"] != FORMAT_VERSION:
             return None
-        listed = {name: Stamp(*map(int, values)) for name, values in content["files"].items()}
+        listed = {name: _stamp(values) for name, values in content["files"].items()}
         objects = [
             IpcObject(kind, number, key, uid, 0, 0, tuple(times))
             for kind, number, key, times in content["ipc"]
         ]
-        return Sweep(uid, float(content["logout"]), listed, objects)
+        wanted = None if content.get("wanted") is None else frozenset(content["wanted"])
+        tries = int(content.get("tries", 0))
+        return Sweep(uid, float(content["logout"]), listed, objects, wanted, tries)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 

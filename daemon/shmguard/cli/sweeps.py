@@ -19,7 +19,7 @@ def _show(sweep: Json, wait: str) -> None:
     output.paragraph(
         f"The guard will remove {text.plural(len(sweep['takes']), 'object')} "
         f"({text.size(sweep['bytes'])}) once the user has had no process for {wait}. {state} "
-        "What is used meanwhile stays.",
+        "What is used meanwhile stays, and so does the user's own data if they start new work.",
         "",
     )
     rows = [["remove", text.size(one["bytes"]), one["name"]] for one in sweep["takes"]]

@@ -3,11 +3,10 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
 from shmguard import text
-from shmguard.act import files, remover, sweep
+from shmguard.act import remover, sweep
 from shmguard.act.audit import Trail
 from shmguard.commands.client import Client
 from shmguard.config import Config
@@ -39,13 +38,10 @@ def _remove(plan: rules.Plan, holders: Holders, trail: Trail | None) -> Outcome:
 def carry_out(plan: rules.Plan, holders: Holders, trail: Trail) -> None:
     """Sweeps, and saves what is still owed."""
     outcome = _remove(plan, holders, trail)
-    if outcome.kept and not outcome.removed:  # or the `reaped` incident counts them
-        count, first = text.plural(len(outcome.kept), "object"), next(iter(outcome.kept.items()))
+    if (kept := outcome.kept | plan.exempt) and not outcome.removed:  # or `reaped` counts them
+        count, first = text.plural(len(kept), "object"), next(iter(kept.items()))
         log.info("The sweep of uid %d kept %s. The first is %s: %s.", plan.now.uid, count, *first)
-    owed = replace(plan.later, files=plan.later.files | outcome.interrupted)
-    with files.changing_logind():  # which `guard off` holds as it cancels the lists
-        if owed.uid in sweep.owed():
-            sweep.save(owed)
+    sweep.update(rules.still_owed(plan.later, outcome))
 
 
 def ask_when(daemon: Client | None) -> dict[int, float]:
@@ -67,7 +63,7 @@ def preview(config: Config, only_uid: int | None, due: Mapping[int, float]) -> I
         plan = rules.plan(listed, mount, config.leak_keep, opened=())
         # The sweep waits for the user's processes to end, so what they hold now is not safe.
         outcome = _remove(plan, holders.without(listed.uid), None)
-        kept = outcome.kept | dict.fromkeys(plan.exempt, "leaks.keep matches it")
+        kept = outcome.kept | plan.exempt
         processes = len(holders.table.by_uid.get(listed.uid, ()))
         not_before = None if processes else due.get(listed.uid)
         yield {

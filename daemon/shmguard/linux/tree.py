@@ -38,7 +38,9 @@ def is_too_deep(directory: str) -> bool:
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    times = (status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns)
+    # Anyone's `du` or `find` moves a directory's access time, and that is no use of it.
+    read_at = 0 if stat.S_ISDIR(status.st_mode) else status.st_atime_ns
+    times = (read_at, status.st_mtime_ns, status.st_ctime_ns)
     return Stamp(status.st_ino, status.st_uid, status.st_mode, *times)
 
 

@@ -46,6 +46,9 @@ class Sweep:
     logout: float
     files: dict[str, Stamp]
     ipc: list[IpcObject]
+    # Once the user has started new work: the trees and objects that it may have come to rely on.
+    wanted: frozenset[str] | None = None
+    tries: int = 0  # that an open has interrupted
 
     def __len__(self) -> int:
         return len(self.files) + len(self.ipc)

@@ -4,10 +4,13 @@ import stat
 import time
 from collections import deque
 from functools import partial
+from math import inf
 
+from shmguard import clock
 from shmguard.act import guard, sweep
 from shmguard.commands import sweeps
 from shmguard.model.deletion import Sweep
+from shmguard.model.holders import ProcessTable
 from shmguard.model.records import GuardState, Logind, Mount, Process
 from shmguard.policy import sweep as rules
 from shmguard.policy.exposure import is_purgeable, outliving_logins
@@ -24,6 +27,8 @@ from shmguard.watch.processes import read_table
 from shmguard.watch.view import View
 from shmguard.watch.visibility import sees_all_users
 
+_NO_RECORDS_SECONDS = 0.1  # between looks for new work, where the kernel sends no exit records
+
 
 class SweepLoop:
     def __init__(
@@ -39,8 +44,9 @@ class SweepLoop:
         self._identity, self._reporter, self._census_loop = identity, reporter, census_loop
         self._logouts: deque[tuple[int, float, Logind]] = deque()
         self._waiting: dict[int, tuple[Sweep, float]] = {}  # of users with no process, since when
+        self._logout_times: dict[int, float] = {}  # of the lists. inf once new work is on record
         self._opens = Opens()
-        self.worker = Worker(loop.parts, "sweep", self._step)
+        self.worker = Worker(loop.parts, "sweep", self._step, rest=lambda cost: min(20 * cost, 1))
 
     def user_removed(self, uid: int, not_before: float, logind: Logind) -> None:
         """From any thread. logind has let a user go, and has not purged."""
@@ -57,6 +63,7 @@ class SweepLoop:
         listed = sweep.list_for(uid, logout, self._mount)
         if self._node_lock.guards():
             self._waiting.pop(uid, None)
+            self._logout_times[uid] = logout
             sweep.save(listed)
         if running := outliving_logins(read_table(), uid):
             incident = rules.prevented(listed, running, self._spared(uid), self._mount)
@@ -77,8 +84,12 @@ class SweepLoop:
             sweep.cancel_all()
         owed = sweep.owed() if self._node_lock.guards() else []
         view.sweeps_owed = len(owed)
+        self._logout_times = {uid: self._logout_time(uid) for uid in owed}
+        table = read_table() if owed else ProcessTable(())
+        for uid in owed:
+            self._note_new_work(uid, table)
         # The first census comes after what an interrupted sweep had moved aside is put back.
-        gone = set(owed) - read_table().by_uid.keys() if owed and view.census else set()
+        gone = set(owed) - table.by_uid.keys() if view.census else set()
         self._waiting = {uid: waiting for uid, waiting in self._waiting.items() if uid in gone}
         self._opens.keep_only(gone)
         for uid in gone:
@@ -86,7 +97,31 @@ class SweepLoop:
         wait = view.config.sweep_after
         view.sweeps_due = {uid: since + wait for uid, (_, since) in self._waiting.items()}
         view.set_blind_spot("sweep", self._opens.blind_spot)
+        unsettled = (uid for uid, logout in self._logout_times.items() if logout < inf)
+        if any(self._identity.last_start(uid) is None for uid in unsettled):
+            return _NO_RECORDS_SECONDS
         return min(max(0.25, wait / 10), 10.0)
+
+    def _logout_time(self, uid: int) -> float:
+        if uid in self._logout_times:
+            return self._logout_times[uid]
+        listed = sweep.load(uid)
+        return listed.logout if listed and listed.wanted is None else inf
+
+    def _note_new_work(self, uid: int, table: ProcessTable) -> bool:
+        """Whether the user has now been found to have started a process since the logout."""
+        starts = [one.start_time for one in table.by_uid.get(uid, ())]
+        latest = max(filter(None, [*starts, self._identity.last_start(uid)]), default=-inf)
+        if clock.to_wall(latest) < self._logout_times[uid]:
+            return False
+        if listed := sweep.load(uid):
+            ledger, mount = self._view.ledger, self._mount
+            index = ledger.indexes.get(mount.id) if ledger and mount else None
+            families, entries = self._view.config.families, index.entries if index else {}
+            sweep.update(rules.after_new_work(listed, families, entries))
+        self._logout_times[uid] = inf
+        self._waiting.pop(uid, None)
+        return True
 
     def _consider(self, uid: int) -> None:
         listed, since = self._waiting.get(uid) or (sweep.load(uid), None)
@@ -111,6 +146,7 @@ class SweepLoop:
         holders = sweeps.find_holders(mount)
         blind = holders.blind_spots or (mount and not sees_all_users(mount))
         back = uid in holders.table.by_uid or uid in self._view.logind.logged_in
+        back |= self._note_new_work(uid, holders.table)
         # `guard off` may have come during the scan.
         if not (blind or back) and self._node_lock.guards():
             sweeps.carry_out(plan, holders, self._reporter.trail("the guard (guard.sweep_after)"))

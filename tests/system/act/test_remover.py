@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import mmap
 import os
 import socket
@@ -354,9 +355,33 @@ def test_a_sweep_that_was_put_off_heeds_what_came_meanwhile(shm, owed, monkeypat
 
 def test_a_sweep_that_keeps_everything_says_why(shm, owed, caplog):
     caplog.set_level("INFO", "shmguard")
-    shm.sandbox.run("du", "/dev/shm")
+    shm.sandbox.run("chmod", "700", "/dev/shm/tree")
     assert (shm.sweep(), shm.names()) == ([], ["tree", "tree/a", "tree/b"])
     assert caplog.messages == [f"The sweep of uid 0 kept 3 objects. The first is tree: {CHANGED}."]
+
+
+def test_a_listing_is_no_use_of_a_directory(shm, owed):
+    shm.sandbox.sh("mount -o remount,strictatime /dev/shm; du /dev/shm; find /dev/shm")
+    assert (shm.sweep(), shm.names()) == ([], [])
+
+
+def test_a_list_as_the_first_release_wrote_it_is_swept(shm, owed):
+    times = {name: (shm.top / name).stat().st_atime_ns for name in shm.listed}
+    listed = {name: stamp._replace(atime_ns=times[name]) for name, stamp in shm.listed.items()}
+    released = {"version": 1, "logout": 1.5, "files": listed, "ipc": []}
+    (sweep.SWEEPS_DIR / "0.json").write_text(json.dumps(released))
+    assert (shm.sweep(), shm.names()) == ([], [])
+
+
+def test_a_sweep_that_is_interrupted_each_time_is_given_up(shm, owed, monkeypatch):
+    def owed_after_an_open():
+        with contextlib.ExitStack() as stack, monkeypatch.context() as patch:
+            file = shm.top / "tree/b"
+            just_before_the_rename(patch, lambda: stack.enter_context(file.open()), "tree")
+            return bool(shm.sweep())
+
+    assert [owed_after_an_open() for _ in range(3)] == [True, True, False]
+    assert shm.names() == ["tree", "tree/a", "tree/b"]
 
 
 def test_a_name_that_another_run_puts_back_only_puts_a_sweep_off(shm, owed, monkeypatch):

@@ -22,6 +22,7 @@ from support.guarding import (
     wait_for_metric,
 )
 from support.host import ALICE, BOB, CAROL, job, python
+from support.snippets import leaver
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.privileged
@@ -48,7 +49,7 @@ def test_leftovers_go_and_all_else_stays(node):
         loginctl enable-linger carol
     """)
     shmguard = node.install_shmguard(settings(sweep_after="2s"))
-    left, reused, made_later, held, bobs, systems, carols, daves = map(one_of_each, range(1, 9))
+    left, reused, held, bobs, systems, carols, daves = map(one_of_each, range(1, 8))
     changed, awaited, attached = ["file:changed"], ["sem:10", "msg:10"], ["shm:11"]
     leave(node, ALICE, *left, *reused, *held, *changed, *awaited)
     for uid, objects in ((BOB, bobs), (SYSTEM_USER, systems), (CAROL, carols), (1503, daves)):
@@ -63,8 +64,9 @@ def test_leftovers_go_and_all_else_stays(node):
     node.log_in_and_out(CAROL, wait=False)
     log_in_and_out_together(node, SYSTEM_USER, ALICE, 1503)
     shmguard.wait_for_incident("purge_prevented", about(ALICE))
-    leave(node, ALICE, *made_later, *(one for one in reused if one != "mqueue:2"))
-    node.sh("echo more >> /dev/shm/changed; cat /dev/mqueue/2", uid=ALICE)
+    # Not as Alice, because new work of hers would keep it all.
+    leave(node, 0, *(one for one in reused if one != "mqueue:2"))
+    node.sh("echo more | dd of=/dev/shm/changed conv=nocreat; cat /dev/mqueue/2")
 
     # Dave has no process, so his turn comes. Alice's job keeps hers off.
     shmguard.wait_for_incident("reaped", about(1503))
@@ -76,7 +78,7 @@ def test_leftovers_go_and_all_else_stays(node):
 
     assert int(reaped["__REALTIME_TIMESTAMP"]) / 1e6 > still_ran + 2
     assert existing(node, left) == []
-    for objects in (reused, made_later, held, bobs, systems, carols, changed, awaited, attached):
+    for objects in (reused, held, bobs, systems, carols, changed, awaited, attached):
         assert existing(node, objects) == objects
     assert int(reaped["SHMGUARD_COUNT"]) == len(left)
     assert int(reaped["SHMGUARD_BYTES"]) == BYTES_OF_EACH
@@ -163,7 +165,7 @@ def test_a_sweep_spares_what_is_kept_or_still_read_and_can_be_previewed(node):
     wait_for(lambda: shmguard.cli("sweeps").stdout == "No sweep is pending.\n")
 
     # The node is a whole system in a container, and a container within it is not.
-    node.sh("touch /dev/shm/torch_1_1", uid=CAROL)
+    node.sh("umask 077; touch /dev/shm/torch_1_70001", uid=CAROL)
     reap = "shmguard reap --socket /none --min-age 0 --apply"
     assert "outside this pid" in node.sh(f"unshare -pf --mount-proc {reap}", check=False).stderr
     assert "Removed 1 orphan" in node.sh(reap).stdout
@@ -237,3 +239,29 @@ def test_the_preview_lists_what_only_the_users_own_job_holds(node):
     assert existing(node, own + shared) == shared
     assert sorted(one["name"] for one in preview["takes"]) == sorted(swept)
     assert preview["keeps"] == [{"name": "shared", "because": "it is in use"}]
+
+
+def test_new_work_keeps_the_users_own_data_and_not_a_librarys_leftovers(node):
+    shmguard = node.install_shmguard(settings(sweep_after="1h"))
+    own = ["directory:ds", "file:ds/shard", "shm:1", "mqueue:1"]
+    leave(node, ALICE, *own)
+    leave(node, BOB, "directory:old", "file:old/shard")
+    node.run(*leaver("nccl-Ab3xQ9", 1), uid=ALICE)
+    next_second()
+    log_in_and_out_together(node, ALICE, BOB)
+    wait_for_metric(shmguard, 2, "guard_sweeps_owed")
+    node.run("du", "/dev/shm")
+    staging = node.start_job("sh", "-c", "test -d /dev/shm/ds && exec sleep infinity", uid=ALICE)
+
+    def kept():
+        (preview,) = shmguard.cli_json("sweeps", "--user", "alice")
+        return {one["name"] for one in preview["keeps"] if "new work" in one["because"]}
+
+    assert {"ds", "ds/shard", "mqueue:1"} < wait_for(kept)
+    staging.stop()
+    shmguard.stop()  # which must not forget it
+    shmguard.write_config(settings(sweep_after="500ms"))
+    shmguard.start()
+    wait_for(lambda: not node.sh(f"ls {LISTS}").stdout)
+    assert existing(node, own) == own
+    assert os.listdir(node.shm) == ["ds"]
