@@ -17,7 +17,7 @@ FILES = {
     SERVICE_STATE_DIR: "The history of incidents.",
     SERVICE_SOCKET: "Where the commands reach the service.",
     guard.DROP_IN: "The guard. It lasts until reboot, `shmguard guard off`, or removal.",
-    fix.PERMANENT: "Written by `shmguard fix --apply`. It stays when shmguard is removed.",
+    fix.PERMANENT: "Written by `shmguard fix`. It stays when shmguard is removed.",
     "/usr/share/doc/shmguard": "The manual. Alert rules, a dashboard and hooks are in examples.",
 }
 

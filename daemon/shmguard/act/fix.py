@@ -58,7 +58,7 @@ def _check(logind: Logind) -> int | None:
     return guard.check_reload(logind, planned) if needs_reload or planned.broken else None
 
 
-def logind_repairs(logind: Logind) -> Iterator[Repair]:
+def logind_repairs(logind: Logind, *, named: bool) -> Iterator[Repair]:
     if logind.absent == NO_ANSWER:
         yield Repair("Turn RemoveIPC off for good.", f"{NO_ANSWER}.")
     if logind.absent:
@@ -74,8 +74,11 @@ def logind_repairs(logind: Logind) -> Iterator[Repair]:
         _check(logind)
     except ShmguardError as error:
         yield Repair(what, str(error))
-    else:
+        return
+    if named:
         yield Repair(what, _NO_CLEANING, _turn_off_for_good)
+    else:
+        yield Repair(what, f"This is done only with --only removeipc. {_NO_CLEANING}")
 
 
 def _set_mode(mount: Mount) -> None:

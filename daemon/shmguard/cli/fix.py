@@ -7,7 +7,7 @@ from shmguard.cli import options, output
 from shmguard.commands import fix
 from shmguard.commands.client import load_settings
 
-_LABELS = {"planned": "Would do", "done": "Done", "refused": "Cannot do", "failed": "Failed"}
+_LABELS = {"planned": "Would do", "done": "Done", "refused": "Will not do", "failed": "Failed"}
 
 
 @click.command("fix")
@@ -33,16 +33,16 @@ def command(
 ) -> None:
     """Repair /dev/shm's mode or size, or turn RemoveIPC off for good.
 
-    Without --only it makes all the repairs that are needed. Once RemoveIPC is off for good,
-    nothing cleans up after a logout. With --path it leaves logind alone. It exits with 1 if a
-    repair that --apply asked for was not made.
+    It changes only what --only or --size names. With neither, it repairs the mode, and says
+    what --only removeipc would do. Once RemoveIPC is off for good, nothing cleans up after a
+    logout. It exits with 1 if --apply leaves a listed repair unmade.
 
     \b
     Examples:
       sudo shmguard fix
       sudo shmguard fix --only mode --apply
-      sudo shmguard fix --only size --size 256G --apply
-      sudo shmguard fix --only size --size 8G --path /proc/4211/root/dev/shm --apply
+      sudo shmguard fix --size 256G --apply
+      sudo shmguard fix --size 8G --path /proc/4211/root/dev/shm --apply
     """
     if only and (fix.SIZE in only) != (size is not None):
         raise click.UsageError("--only size and --size go together")

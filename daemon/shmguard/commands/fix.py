@@ -29,11 +29,12 @@ def _mount_repairs(directory: str, mode: bool, size: int | None) -> list[fix.Rep
 def plan(
     paths: Sequence[str], only: Collection[str], size: int | None
 ) -> tuple[list[fix.Repair], str | None]:
-    """The repairs, and why logind cannot be looked at, if it was to be."""
-    wanted, repairs, no_logind = only or REPAIRS, list[fix.Repair](), None
+    """The repairs, and why logind cannot be looked at, if it was to be. A size names its repair."""
+    wanted = only or (REPAIRS if size is None else [SIZE])
+    repairs, no_logind = list[fix.Repair](), None
     if REMOVE_IPC in wanted and not paths:
         logind = ask_logind()
-        repairs += fix.logind_repairs(logind)
+        repairs += fix.logind_repairs(logind, named=bool(only))
         no_logind = logind.absent
     if MODE in wanted or size is not None:
         for directory in named.checked_paths(paths) or [os.path.realpath(DEV_SHM)]:

@@ -130,7 +130,7 @@ def test_a_mount_that_is_replaced_after_the_plan_is_left_alone(box):
     script = """
 import subprocess
 from shmguard.commands import fix
-repairs, _ = fix.plan(["/dev/shm"], (), 2**30)
+repairs, _ = fix.plan(["/dev/shm"], ("mode", "size"), 2**30)
 subprocess.run("mount -t tmpfs -o size=8m,mode=700 other /dev/shm".split(), check=True)
 print(*(fix.carry_out(repair, None, apply=True)["outcome"] for repair in repairs))
 """
@@ -192,6 +192,27 @@ def test_following_the_advice_changes_nothing_else(node):
 
     node.sh("chmod 755 /dev/shm; shmguard fix --only removeipc --apply")
     assert (node.remove_ipc(), stat.S_IMODE(node.shm.stat().st_mode)) == (False, 0o755)
+
+
+def test_it_changes_only_what_was_named(node):
+    shmguard = node.install_shmguard({"guard": {"mode": "protect"}})
+
+    def state():
+        df = os.statvfs(node.shm)
+        for_good = list(node.path("/etc/systemd").glob("logind.conf.d/*shmguard*"))
+        return stat.S_IMODE(node.shm.stat().st_mode), df.f_blocks * df.f_frsize // MIB, for_good
+
+    node.sh("chmod 755 /dev/shm")
+    assert outcomes(node, "--size", "3G") == ["done"]
+    assert state() == (0o755, 3072, [])
+    assert outcomes(node, "--size", "2G", "--path", "/dev/shm") == ["done"]
+    assert state() == (0o755, 2048, [])
+
+    # With no repair named, a script that counted on all of them must learn of it.
+    done = shmguard.cli("fix", "--apply")
+    assert (done.returncode, "--only removeipc" in " ".join(done.stdout.split())) == (1, True)
+    assert state() == (0o1777, 2048, [])
+    assert shmguard.cli_json("guard")["state"] == "protecting"
 
 
 def test_a_size_that_lacks_its_unit_does_not_shrink_the_mount(box):

@@ -202,7 +202,7 @@ def test_it_says_why_it_cannot_protect_and_never_applies_a_pending_edit(node):
         assert shmguard.metric("shmguard_guard_state", state="failed") == 1
 
     assert_refuses(f"{edit}:2 has KillUserProcesses=yes")
-    for command in (("guard", "on"), ("fix", "--apply")):
+    for command in (("guard", "on"), ("fix", "--only=removeipc", "--apply")):
         done = shmguard.cli(*command)
         assert done.returncode == 1
         assert "KillUserProcesses=yes" in done.stdout + done.stderr
@@ -409,17 +409,18 @@ def test_fix_turns_purging_off_for_good_and_twice_is_the_same_as_once(node, mode
     planned = " ".join(shmguard.cli("fix", check=True).stdout.split())
     for words in (PERMANENT, "nothing cleans up after users", "shmguard reap", "A dry run"):
         assert words in planned
-    assert shmguard.cli("fix", "--apply", uid=ALICE).returncode == 1
+    fix = "fix", "--only=removeipc", "--apply"
+    assert shmguard.cli(*fix, uid=ALICE).returncode == 1
     assert config_files(node) == files
 
-    (repair,) = shmguard.cli_json("fix", "--apply")["repairs"]
+    (repair,) = shmguard.cli_json(*fix)["repairs"]
     assert repair["outcome"] == "done"
     assert not node.remove_ipc()
     wait_for_guard(shmguard, "not_needed")
     assert not node.path(DROP_IN).exists()
 
     once = config_files(node), reloads(node)
-    assert shmguard.cli_json("fix", "--apply")["repairs"] == []
+    assert shmguard.cli_json(*fix)["repairs"] == []
     assert (config_files(node), reloads(node)) == once
     node.run("systemctl", "restart", "systemd-logind")
     assert not node.remove_ipc()

@@ -107,7 +107,7 @@ def test_fix_repairs_the_mode_and_resizes_only_when_asked(make_sandbox):
         return stat.S_IMODE(box.shm.stat().st_mode), df.f_blocks * df.f_frsize // MIB, df.f_flag
 
     flags = state()[2]
-    assert fix("--size", "128M") == (0, ["planned", "planned"])
+    assert fix("--size", "128M") == (0, ["planned"])
     assert fix("--apply", uid=ALICE) == (1, ["failed"])
     assert state() == (0o755, 64, flags)
     assert fix("--apply") == (0, ["done"])
