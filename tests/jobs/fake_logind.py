@@ -22,8 +22,6 @@ def answer(call, properties):
         return new_method_return(call, "a(susso)", ([],))
     if member == "ListUsers":
         return new_method_return(call, "a(uso)", ([],))
-    if member == "GetAll":
-        return new_method_return(call, "a{sv}", (properties,))
     if member == "Get" and call.body[1] in properties:
         return new_method_return(call, "v", (properties[call.body[1]],))
     return new_error(call, "org.freedesktop.DBus.Error.UnknownProperty")

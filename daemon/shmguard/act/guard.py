@@ -16,9 +16,9 @@ from shmguard.act.audit import Intent, Trail
 from shmguard.errors import ShmguardError
 from shmguard.linux import libc, procfs, tree
 from shmguard.logind import conffiles
-from shmguard.logind.bus import BUS_ERRORS, NO_ANSWER, Bus, ask, ask_logind
+from shmguard.logind.bus import BUS_ERRORS, NO_ANSWER, ask, ask_logind
 from shmguard.logind.config import SOURCES, LogindConfig, read_config
-from shmguard.logind.pending import pending_edits
+from shmguard.logind.pending import pending_edits, properties_needed
 from shmguard.logind.reloads import last_reload
 from shmguard.model.records import Guard, Logind
 from shmguard.paths import RUN_DIR
@@ -130,7 +130,7 @@ def check_reload(logind: Logind, config: LogindConfig) -> int:
     if _has_other_files(logind):
         raise ShmguardError(policy.OTHER_FILES)
     try:
-        properties = ask(Bus.logind_properties)
+        properties = ask(lambda bus: bus.logind_properties(properties_needed(config)))
     except BUS_ERRORS:
         raise ShmguardError(f"{NO_ANSWER}.") from None
     edits = pending_edits(config, properties, started)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, TypeVar
 
 from jeepney import DBusAddress, DBusErrorResponse, MessageFlag, new_method_call
@@ -24,6 +24,7 @@ BUS_ERRORS = (OSError, DBusErrorResponse, AuthenticationError, RuntimeError)
 
 _SYSTEMD = "org.freedesktop.systemd1"
 _SYSTEMD_PATH = "/org/freedesktop/systemd1"
+_STOP_DELAY = "UserStopDelayUSec"
 
 T = TypeVar("T")
 _threads = threading.local()
@@ -69,19 +70,16 @@ class Bus:
                 raise
             remove_ipc = None
         users = frozenset(self._logged_in(owner))
-        return Logind(
-            None, pid or None, self._version(), remove_ipc, users, self._stop_delay(owner)
-        )
+        delay = self.logind_properties([_STOP_DELAY]).get(_STOP_DELAY, 0)  # none before v240
+        return Logind(None, pid or None, self._version(), remove_ipc, users, delay / 1e6)
 
-    def _stop_delay(self, owner: str) -> float:
-        with contextlib.suppress(DBusErrorResponse):  # before v240 there is none
-            return float(self.get(owner, LOGIND_PATH, MANAGER, "UserStopDelayUSec") / 1e6)
-        return 0.0
-
-    def logind_properties(self) -> dict[str, object]:
-        """Not for polling: some of them make logind read the boot partition."""
-        to = DBusAddress(LOGIND_PATH, LOGIND, "org.freedesktop.DBus.Properties")
-        return {key: value for key, (_, value) in self.call(to, "GetAll", "s", MANAGER).items()}
+    def logind_properties(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those that it shows. Not by GetAll, which probes the boot partition and can fail."""
+        shown = {}
+        for name in names:
+            with contextlib.suppress(DBusErrorResponse):
+                shown[name] = self.get(LOGIND, LOGIND_PATH, MANAGER, name)
+        return shown
 
     def _version(self) -> int | None:
         with contextlib.suppress(DBusErrorResponse):

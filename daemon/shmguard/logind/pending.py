@@ -24,6 +24,10 @@ _DRIFT_PAGES = 128
 _SIZE, _INODES = "RuntimeDirectorySize", "RuntimeDirectoryInodesMax"
 
 
+def properties_needed(config: LogindConfig) -> list[str]:
+    return [keys.property_name(key) for key in (*keys.DEFAULTS, *_newer_settings(config))]
+
+
 def pending_edits(
     config: LogindConfig, properties: Mapping[str, object], started_at: float
 ) -> list[str]:
@@ -34,12 +38,17 @@ def pending_edits(
     """
     comparison = _Comparison(config, properties, started_at)
     sentences = [comparison.known_key(key) for key in keys.DEFAULTS]
-    if config.version is None or config.version > keys.NEWEST_KNOWN_VERSION:
-        # logind ignores a key in the wrong case, and UserTasksMax is obsolete.
-        known = {key.lower() for key in (*keys.DEFAULTS, "UserTasksMax")}
-        last = {s.key: s for s in config.settings if s.key.isalnum() and s.key.lower() not in known}
-        sentences += map(comparison.newer_key, last.values())
+    sentences += map(comparison.newer_key, _newer_settings(config).values())
     return [sentence for sentence in sentences if sentence]
+
+
+def _newer_settings(config: LogindConfig) -> dict[str, Setting]:
+    """The last line of each key that only a logind newer than `keys` may know."""
+    if config.version and config.version <= keys.NEWEST_KNOWN_VERSION:
+        return {}
+    # logind ignores a key in the wrong case, and UserTasksMax is obsolete.
+    known = {key.lower() for key in (*keys.DEFAULTS, "UserTasksMax")}
+    return {s.key: s for s in config.settings if s.key.isalnum() and s.key.lower() not in known}
 
 
 @dataclass(frozen=True)

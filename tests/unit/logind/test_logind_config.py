@@ -12,7 +12,7 @@ from shmguard import units
 from shmguard.logind import values
 from shmguard.logind.config import read_config
 from shmguard.logind.keys import DEFAULTS
-from shmguard.logind.pending import pending_edits
+from shmguard.logind.pending import pending_edits, properties_needed
 from shmguard.logind.tmpfiles import ageing_rules
 from shmguard.model.records import Line
 from support.logind_files import (
@@ -182,6 +182,7 @@ def test_memory_added_since_logind_started_is_no_edit(read, line, size, inodes, 
 )
 def test_keys_of_other_versions(read, line, version, running, pending):
     config = read(login(line), version=version)
+    assert set(running) <= set(properties_needed(config))
     assert bool(pending_edits(config, running, BEFORE_THE_FILES)) == pending
 
 
