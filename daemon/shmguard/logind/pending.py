@@ -7,7 +7,6 @@ catches a removed line. A file's time matters only where the values cannot be co
 
 import math
 import mmap
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,9 +17,6 @@ from shmguard.logind.config import MAIN_FILE, LogindConfig, Setting
 
 # These build systemd with KillUserProcesses=no. Upstream's default is yes.
 _BUILT_NOT_TO_KILL = {"debian", "ubuntu", "rhel", "fedora", "centos", "suse", "arch"}
-# Memory comes online in multiples of this, as when a driver adds a GPU's memory to the machine's.
-_BLOCK_BYTES = 128 * 2**20
-_DRIFT_PAGES = 128
 _SIZE, _INODES = "RuntimeDirectorySize", "RuntimeDirectoryInodesMax"
 
 
@@ -62,6 +58,8 @@ class _Comparison:
         running = self.properties.get(keys.property_name(key))
         if running is None:
             return None if key in keys.ALWAYS_SHOWN else self._unshown(key)
+        if isinstance(wanted, Fraction) or (key == _INODES and not source):
+            return self._share_of_memory(key)
         if isinstance(running, list | tuple):
             running = set(running)
         now = f"{key}={_show(key, running)}"
@@ -73,7 +71,7 @@ class _Comparison:
                     f"this build's default is unknown. Set {now}, which is the running value."
                 )
         # D-Bus shows a key that has no value as an empty string.
-        if running == ("" if wanted is None else wanted) or self._follows_memory(key):
+        if running == ("" if wanted is None else wanted):
             return None
         if key == "DesignatedMaintenanceTime" and wanted and running:
             return self._doubt(source)  # logind shows a calendar time in its own spelling.
@@ -127,38 +125,29 @@ class _Comparison:
         stated = {values.boolean(c.value) for c in unedited if c.key == "KillUserProcesses"}
         return stated.pop() if len(stated) == 1 else None
 
-    def _follows_memory(self, key: str) -> bool:
-        """Whether logind worked the running value out from the memory that it saw."""
-        size, source = self._configured(_SIZE)
-        seen = {}
-        if _SIZE in self.properties and isinstance(size, Fraction):
-            seen[_SIZE] = _memory_behind(self.properties[_SIZE], size)
-        if _INODES in self.properties and not self._configured(_INODES)[1]:
-            # By default there is an inode for each 4 KiB of a tenth of the memory.
-            seen[_INODES] = _memory_behind(self.properties[_INODES] * 4096, Fraction(1, 10))
-        if key not in seen:
-            return False
-        now = os.sysconf("SC_PHYS_PAGES")
-        if any(abs(now - then) <= _DRIFT_PAGES for then in seen[key]):
-            return True
-        earlier = set.intersection(*seen.values())
-        hot_plugged = any((now - then) * mmap.PAGESIZE % _BLOCK_BYTES == 0 for then in earlier)
-        if _INODES not in seen:
-            return hot_plugged and not self._doubt(source)
-        # A balloon driver adds any amount. Two values that agree show that, and one nearly does.
-        plausible = any(len(seen) == 2 or now / 4 < then < now * 4 for then in earlier)
-        return hot_plugged or (plausible and not _looks_typed(self.properties[_INODES]))
+    def _share_of_memory(self, key: str) -> str | None:
+        """Only logind knows how much memory it saw: a cgroup can limit it, and a GPU add to it.
+
+        So the size is held against the default count of inodes, which comes from the same memory.
+        """
+        (share, source), (_, inodes_line) = self._configured(_SIZE), self._configured(_INODES)
+        size, inodes = self.properties.get(_SIZE), self.properties.get(_INODES)
+        if not isinstance(share, Fraction) or inodes_line or size is None or inodes is None:
+            return self._unshown(key)
+        # There is an inode for each 4 KiB of a tenth of the memory.
+        agree = _memory_behind(size, share) & _memory_behind(inodes * 4096, Fraction(1, 10))
+        if agree or key == _INODES:  # one sentence for the two
+            return None
+        now = f"{_SIZE}={size} and {_INODES}={inodes}"
+        if source:
+            return f"{source.line} has {source.line.text}, but logind still runs with {now}."
+        return f"No file sets {_SIZE} or {_INODES} any more, but logind still runs with {now}."
 
 
 def _memory_behind(size: int, share: Fraction) -> set[int]:
     """Each count of pages whose `share`, rounded down to a page as logind does, is `size` bytes."""
     pages = size // mmap.PAGESIZE
     return set(range(math.ceil(pages / share), math.ceil((pages + 1) / share)))
-
-
-def _looks_typed(number: int) -> bool:
-    """People type a few digits, and then zeros or a suffix such as K."""
-    return len(str(number).rstrip("0")) <= 3 or len(f"{number:b}".rstrip("0")) <= 8
 
 
 def _show(key: str, value: object) -> str:

@@ -151,7 +151,8 @@ def test_edit_and_its_removal_are_pending_until_a_reload(logind, name):
     assert logind.pending() == []
     remove(logind.node.path(SITE))
     (sentence,) = logind.pending()
-    assert sentence.startswith(f"No file sets {name} ")
+    assert sentence.startswith("No file sets ")
+    assert f"{name}=" in sentence
     logind.reload()
     assert logind.pending() == []
 

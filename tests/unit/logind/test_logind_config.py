@@ -1,5 +1,4 @@
 import math
-import mmap
 import os
 import time
 from fractions import Fraction
@@ -31,7 +30,6 @@ from support.logind_files import (
 
 GUARD = f"{RUN}/zz-shmguard.conf"
 DEBIAN = {"/etc/os-release": 'ID=pop\nID_LIKE="ubuntu debian"\n'}
-TENTH = os.sysconf("SC_PHYS_PAGES") // 10 * mmap.PAGESIZE
 BEFORE_THE_FILES, AFTER_THE_FILES = 0.0, math.inf
 
 
@@ -146,22 +144,6 @@ def test_shares():
 def test_build_that_may_kill_by_default(read, files, started_at, doubt):
     found = pending_edits(read(files), {"KillUserProcesses": False}, started_at)
     assert [doubt in sentence for sentence in found] == ([True] if doubt else [])
-
-
-@pytest.mark.parametrize(
-    ("line", "size", "inodes", "pending"),
-    [
-        (b"", 777_777 * 4096, 777_777, False),
-        (b"RuntimeDirectorySize=20%", 2 * 777_777 * 4096, 777_777, False),
-        (b"RuntimeDirectorySize=20%", 777_777 * 4096, 777_777, True),
-        (b"RuntimeDirectorySize=1G", 2**30, TENTH // 8192 | 1, False),
-        (b"", 2**30, 2**18, True),
-        (b"", TENTH, 12_345, True),
-    ],
-)
-def test_memory_added_since_logind_started_is_no_edit(read, line, size, inodes, pending):
-    running = {"RuntimeDirectorySize": size, "RuntimeDirectoryInodesMax": inodes}
-    assert bool(pending_edits(read(login(line)), running, BEFORE_THE_FILES)) == pending
 
 
 @pytest.mark.parametrize(

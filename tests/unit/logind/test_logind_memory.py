@@ -1,8 +1,7 @@
-"""Memory that comes online after logind's start is not a pending edit of RuntimeDirectorySize."""
+"""The memory that logind saw may be any amount, and is no pending edit of RuntimeDirectorySize."""
 
 import math
 import mmap
-import os
 import random
 
 import pytest
@@ -28,7 +27,8 @@ def running(memory, percent=10):
 
 def memory_sizes():
     rng, page = random.Random(1), mmap.PAGESIZE
-    return [rng.randrange(4 * GIB, 1024 * GIB, page) for _ in range(400)]
+    limits = [600 * MIB, *range(10 * GIB, 1000 * GIB, 90 * GIB)]
+    return limits + [rng.randrange(4 * GIB, 1024 * GIB, page) for _ in range(100)]
 
 
 @pytest.fixture(params=[4096, 16384, 65536], ids=["4K", "16K", "64K"])
@@ -36,11 +36,10 @@ def pending(request, monkeypatch, tmp_path):
     monkeypatch.setattr(mmap, "PAGESIZE", request.param)
     configs = {}
 
-    def pending(line, properties, memory_now, read_at=BEFORE_THE_FILES):
+    def pending(line, properties, read_at=BEFORE_THE_FILES):
         if line not in configs:
             lay_out(tmp_path, login(line.encode()))
             configs[line] = read_config(tmp_path, version=252)
-        monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": memory_now // request.param}.get)
         return pending_edits(configs[line], properties, read_at)
 
     return pending
@@ -58,20 +57,10 @@ def pending(request, monkeypatch, tmp_path):
     ],
     ids=["defaults", "percentage", "fixed size", "fixed inodes", "before v246", "old percentage"],
 )
-def test_a_gpus_memory_is_no_edit(pending, line, shown, read_at):
-    # A tenth of the first sizes looks like a number that someone typed.
-    sizes = [*range(10 * GIB, 1000 * GIB, 10 * GIB), *memory_sizes()]
-    assert [m for m in sizes if pending(line, shown(m), m + 95 * GIB, read_at)] == []
+def test_no_amount_of_memory_is_an_edit(pending, line, shown, read_at):
+    assert [m for m in memory_sizes() if pending(line, shown(m), read_at)] == []
 
 
-def test_a_balloons_memory_is_no_edit_unless_it_looks_just_like_one(pending):
-    added = 3 * GIB + 7 * MIB
-    refused = [m for m in memory_sizes() if pending("", running(m), m + added)]
-    # This one cannot be told from a removed line with that number.
-    assert {running(m)[INODES] for m in refused} <= {926_000}
-
-
-@pytest.mark.parametrize("added", [0, 95 * GIB])
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
@@ -80,13 +69,12 @@ def test_a_balloons_memory_is_no_edit_unless_it_looks_just_like_one(pending):
         ("", lambda memory: running(memory, 25)),
         ("", lambda memory: running(memory) | {SIZE: GIB}),
         ("", lambda memory: running(memory) | {INODES: 400 * 1024}),
+        (f"{SIZE}=25%\n{INODES}=1M", lambda memory: running(memory) | {INODES: MIB}),
+        (f"{SIZE}=1G", running),
     ],
-    ids=["new line", "new line before v246", "no percentage", "no size", "no inodes"],
+    ids=["new line", "before v246", "no share", "no size", "no inodes", "set inodes", "new size"],
 )
-def test_an_edit_is_pending_with_or_without_new_memory(pending, line, shown, added):
-    assert [m for m in memory_sizes() if not pending(line, shown(m), m + added)] == []
-
-
-@pytest.mark.parametrize(("size", "inodes"), [(GIB, 256 * 1024), (4000 * MIB, 1000 * 1024)])
-def test_two_removed_lines_do_not_pass_for_earlier_memory(pending, size, inodes):
-    assert pending("", {SIZE: size, INODES: inodes}, 490_310 * MIB)
+def test_an_edit_is_pending_with_any_amount_of_memory(pending, line, shown):
+    # A tenth of 10 GiB is the 1G of these lines.
+    sizes = set(memory_sizes()) - {10 * GIB}
+    assert {len(pending(line, shown(memory))) for memory in sizes} == {1}
