@@ -377,6 +377,7 @@ class GuardState(Word):
     PROTECTING = "protecting"
     NOT_NEEDED = "not_needed"
     FAILED = "failed"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
