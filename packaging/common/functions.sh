@@ -53,6 +53,7 @@ start_service() {
         ;;
     not_needed*) echo "shmguard: the guard has nothing to do:${state#*:}" ;;
     failed*) echo "shmguard: the guard cannot protect:${state#*:}" ;;
+    unknown*) echo "shmguard: cannot tell whether the guard protects:${state#*:}" ;;
     off*) echo "shmguard: the guard is off:${state#*:} To turn it on until reboot: shmguard guard on" ;;
     esac
 }

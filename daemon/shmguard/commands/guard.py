@@ -61,7 +61,7 @@ def is_unused(census: Census) -> bool:
 
 def _may_turn_off(settings: Config, daemon: Client | None, override: str | None) -> bool:
     """`guard off` gets an error for a no. `guard auto` leaves the rest to the service."""
-    if guard.inspect(ask_logind()).state is not GuardState.PROTECTING:
+    if not policy.may_protect(guard.read_facts(ask_logind())):
         return True
     census = _count(settings)
     if not override:

@@ -25,6 +25,7 @@ _GUARD = {
     GuardState.NOT_NEEDED: "The guard has nothing to do: {reason}",
     GuardState.OFF: "The guard is off: {reason} `shmguard guard on` turns it on.",
     GuardState.FAILED: "The guard cannot protect: {reason}",
+    GuardState.UNKNOWN: "Cannot tell whether the guard protects: {reason}",
 }
 
 

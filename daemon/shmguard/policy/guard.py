@@ -62,6 +62,11 @@ def prevents_purge(facts: Facts) -> bool:
     return facts.in_place and facts.logind.remove_ipc is False and purges_unguarded(facts) is True
 
 
+def may_protect(facts: Facts) -> bool:
+    """Whether turning the guard off could expose a job."""
+    return describe(facts).state in (GuardState.PROTECTING, GuardState.UNKNOWN)
+
+
 def decide(facts: Facts, *, wanted: bool) -> Plan | None:
     """None if there is nothing to do."""
     return _to_protect(facts) if wanted else _to_release(facts)
@@ -118,12 +123,13 @@ def describe(facts: Facts, obstacle: str | None = None, *, wanted: bool = True) 
     logind, notes = facts.logind, list(facts.ignored_lines)
     if {facts.on_disk, logind.remove_ipc} == {True, False}:
         notes.append(f"{facts.on_disk_line} is edited but not applied: {logind}.")
-    in_force = facts.drop_in if logind.absent else facts.in_place and logind.remove_ipc is False
     state, reason = GuardState.OFF, f"{logind}."
-    if in_force and facts.site is not False:
+    if logind.absent and facts.drop_in:  # no file proves what the running logind has read
+        state = GuardState.UNKNOWN
+        if facts.on_disk:
+            reason += f" {facts.on_disk_line} wins over shmguard's drop-in."
+    elif facts.in_place and logind.remove_ipc is False and facts.site is not False:
         state = GuardState.PROTECTING
-        if obstacle:  # jobs are safe for now, so this is only a note
-            notes.append(obstacle)
         if purges_unguarded(facts) is None:
             notes.append(
                 "Nothing is swept, because no file sets RemoveIPC and logind may be built with no. "
@@ -133,6 +139,8 @@ def describe(facts: Facts, obstacle: str | None = None, *, wanted: bool = True) 
         state = GuardState.NOT_NEEDED
     elif obstacle and wanted:
         state, reason = GuardState.FAILED, obstacle
+    if obstacle and state in (GuardState.PROTECTING, GuardState.UNKNOWN):
+        notes.append(obstacle)  # no job is known to be exposed, so this is no failure
     if facts.other_files:
         return Guard(state, reason, facts.override, None, (OTHER_FILES,), sees_files=False)
     decided_by = str(facts.on_disk_line) if facts.on_disk_line else None

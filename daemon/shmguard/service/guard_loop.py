@@ -27,6 +27,7 @@ _RETRY_SECONDS = 5.0
 _RETRY_IGNORED_SECONDS = 300.0  # more reloads will not help a logind that has ignored one
 _LONGEST_RETRY_SECONDS = 3600.0
 
+_NEWSWORTHY = {GuardState.PROTECTING, GuardState.FAILED}
 _NOT_OURS = "Another shmguard turned the guard on. This one only observes, and does not sweep."
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,11 @@ class GuardLoop:
         )
         if signs != self._signs or time.monotonic() >= self._full_look_due:
             self._signs, self._full_look_due = None, time.monotonic() + _FULL_LOOK_SECONDS
-            facts, obstacle = self._look(mode)
+            try:
+                facts, obstacle = self._look(mode)
+            except Exception:  # the last state must not pass for the present one
+                self._view.guard = Guard(GuardState.UNKNOWN, "the guard fails. See the log.")
+                raise
             wanted = policy.is_wanted(facts.override, mode)
             self._publish(facts.logind, policy.describe(facts, obstacle, wanted=wanted))
             self._in_step = facts.logind.remove_ipc is (facts.on_disk is not False)
@@ -120,7 +125,7 @@ class GuardLoop:
         return self._read_facts(), failure or obstacle
 
     def _jobs_need_it(self, facts: Facts) -> bool:
-        if policy.describe(facts).state is not GuardState.PROTECTING:
+        if not policy.may_protect(facts):
             return False
         if self._unwanted_since is None:
             self._unwanted_since = time.monotonic()
@@ -155,11 +160,14 @@ class GuardLoop:
         view, before = self._view, self._view.guard
         earlier, view.logind, view.guard = view.logind, logind, after
         self._follow_logind(earlier, logind)
+        is_blind = logind.absent == NO_ANSWER or after.state is GuardState.UNKNOWN
+        view.set_blind_spot("logind", f"logind's setting: {logind}" if is_blind else None)
         for note in after.notes:
             if note not in before.notes:
                 log.warning("Guard: %s", note)
+        states = {before.state, after.state}  # losing sight of logind is no change of the guard
+        matters = states & _NEWSWORTHY and GuardState.UNKNOWN not in states
         # Whoever changes the guard's own files has put that change on record.
-        matters = {before.state, after.state} & {GuardState.PROTECTING, GuardState.FAILED}
         is_news = matters and self._own_files_now == self._own_files
         self._own_files = self._own_files_now
         if after != before:
@@ -167,10 +175,6 @@ class GuardLoop:
             self._loop.post("guard", partial(self._report, after, news))
 
     def _follow_logind(self, earlier: Logind, logind: Logind) -> None:
-        if logind.absent == NO_ANSWER:
-            self._view.blind_spots["logind"] = f"logind's setting: {NO_ANSWER}"
-        else:
-            self._view.blind_spots.pop("logind", None)
         if earlier != Logind() and str(earlier) != str(logind):
             log.info("Now %s.", logind)
         if logind.pid and self._logind_pid not in (None, logind.pid):

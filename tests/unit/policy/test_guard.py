@@ -37,12 +37,12 @@ TABLE = """
     silent   none                  no           | off        | remove+reload | -
     silent   deleted               yes,unset    | off        | write+reload  | remove+reload
     silent   deleted               no           | off        | remove+reload | remove
-    silent   intact,edited         yes,unset    | protecting | -             | remove+reload
-    silent   intact,edited         no           | off        | -             | remove
+    silent   intact,edited         yes,unset    | unknown    | -             | remove+reload
+    silent   intact,edited         no           | unknown    | -             | remove
     absent   none                  yes,no,unset | off        | -             | -
     absent   deleted               yes,no,unset | off        | -             | remove
-    absent   intact,edited         yes,unset    | protecting | -             | remove
-    absent   intact,edited         no           | off        | -             | remove
+    absent   intact,edited         yes,unset    | unknown    | -             | remove
+    absent   intact,edited         no           | unknown    | -             | remove
 """
 CASES = [
     (case, tuple(cell.strip() for cell in expected))

@@ -17,9 +17,10 @@ from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.logind.bus import NO_ANSWER
 from shmguard.logind.config import read_config
-from shmguard.model.records import Guard, Logind
+from shmguard.model.records import Logind
 from shmguard.service import guard_loop
 from shmguard.service.loop import Parts
+from shmguard.watch.view import View
 from support.waiting import wait_for
 
 PURGING = Logind(None, 77, 252, True)
@@ -44,13 +45,7 @@ class World:
             monkeypatch.setattr(module, "ask_logind", self.ask)
         for module in (guard, guard_loop, files):
             monkeypatch.setattr(module, "time", clock)
-        self.view = SimpleNamespace(
-            config=Config(guard_mode="protect"),
-            census=None,
-            guard=Guard(),
-            logind=Logind(),
-            blind_spots={},
-        )
+        self.view = View(Config(guard_mode="protect"), found=None)
         reporter = SimpleNamespace(
             trail=lambda who: Trail(self.records.append, who),
             report=self.records.append,
@@ -144,6 +139,18 @@ def test_a_logind_that_takes_minutes_to_reload_keeps_the_drop_in(world):
     world.run(5)
     assert (world.view.guard.state, world.logind.remove_ipc) == ("protecting", False)
     assert world.kinds == ["change_started", "change_failed"]
+
+
+def test_a_look_that_fails_does_not_leave_the_last_state_standing(world, monkeypatch):
+    world.run(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "LOGIND_LOCK", guard.DROP_IN / "lock")
+        with pytest.raises(OSError, match="zz-shmguard"):
+            world.run(70)
+    assert world.view.guard.state == "unknown"
+    world.run(1)
+    assert world.view.guard.state == "protecting"
+    assert world.kinds == ["change_started", "guard_changed"]
 
 
 def test_a_refusal_leaves_no_record_and_an_edit_is_tried_at_once(world):

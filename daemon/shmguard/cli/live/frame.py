@@ -16,6 +16,7 @@ _GUARD_STYLES = {
     GuardState.PROTECTING: "bold green",
     GuardState.NOT_NEEDED: "bold green",
     GuardState.OFF: "bold yellow",
+    GuardState.UNKNOWN: "bold yellow",
     GuardState.FAILED: "bold red",
 }
 _PLOT_LINES = 9
