@@ -41,8 +41,8 @@ def command(
     Examples:
       sudo shmguard fix
       sudo shmguard fix --only mode --apply
-      sudo shmguard fix --size 256G --apply
-      sudo shmguard fix --size 8G --path /proc/4211/root/dev/shm --apply
+      sudo shmguard fix --only size --size 256G --apply
+      sudo shmguard fix --only size --size 8G --path /proc/4211/root/dev/shm --apply
     """
     if only and (fix.SIZE in only) != (size is not None):
         raise click.UsageError("--only size and --size go together")

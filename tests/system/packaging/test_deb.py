@@ -145,7 +145,7 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     service.write_config(edited)
     assert "the guard is on" in apt(node, "install", deb("/mnt"))
     assert saved["id"] in [incident["id"] for incident in service.cli_json("events")]
-    service.cli("fix", "--apply", check=True)
+    service.cli("fix", "--only=removeipc", "--apply", check=True)
     apt(node, "purge", "shmguard")
 
     left = node.sh("find /etc /usr /var/lib /run -xdev -name '*shmguard*' ! -path '/run/*/units/*'")
