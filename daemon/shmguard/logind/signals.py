@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from jeepney import HeaderFields, MatchRule
 
 from shmguard.logind.bus import BUS, BUS_ERRORS, LOGIND, MANAGER, Bus
+from shmguard.logind.countdown import Countdown
 
-CLOSING_SECONDS = 15.0  # longer than logind's usual delay between a logout and its purge
 _RETRY_SECONDS = 2.0
 _LATENCY_SECONDS = 0.05  # the bus's delay, and the coarse clock that stamps files
 
@@ -23,21 +23,21 @@ class Signal(NamedTuple):
     not_before: float  # a signal carries no time, so this is when there was surely none yet
 
 
-def listen() -> Iterator[Signal | None]:
+def listen(countdown: Countdown) -> Iterator[Signal | None]:
     """Never ends: a bus that is missing or restarts is tried again. None means a quiet moment."""
     while True:
         with contextlib.suppress(*BUS_ERRORS), contextlib.closing(Bus()) as bus:
             try:
-                yield from _signals(bus)
+                yield from _signals(bus, countdown)
             except BUS_ERRORS:
                 yield Signal("Lost", 0, time.time())
         yield None
         time.sleep(_RETRY_SECONDS)
 
 
-def _signals(bus: Bus) -> Iterator[Signal | None]:
+def _signals(bus: Bus, countdown: Countdown) -> Iterator[Signal | None]:
     queue: deque[Any] = deque()
-    empty_at, closing_until = time.time(), time.monotonic() + CLOSING_SECONDS
+    empty_at = time.time()
     with bus.connection.filter(MatchRule(type="signal"), queue=queue):
         bus.call(BUS, "AddMatch", "s", f"type='signal',sender='{LOGIND}',interface='{MANAGER}'")
         bus.call(BUS, "AddMatch", "s", f"type='signal',member='NameOwnerChanged',arg0='{LOGIND}'")
@@ -45,7 +45,7 @@ def _signals(bus: Bus) -> Iterator[Signal | None]:
         yield Signal("Connected", 0, empty_at)
         while True:
             # Short waits keep `empty_at` close to the moment of a logout.
-            wait, began = 0.05 if time.monotonic() < closing_until else 1.0, time.time()
+            wait, began = countdown.pause(0.05, 1.0), time.time()
             try:
                 message = bus.connection.recv_until_filtered(queue, timeout=wait)
             except TimeoutError:
@@ -63,5 +63,4 @@ def _signals(bus: Bus) -> Iterator[Signal | None]:
             elif sender == owner and member == "UserNew":
                 yield Signal("Changed", 0, empty_at)
             elif sender == owner and member in ("SessionRemoved", "SessionNew"):
-                closing_until = time.monotonic() + CLOSING_SECONDS
                 yield Signal(member, 0, empty_at)

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from shmguard.logind.signals import CLOSING_SECONDS
 from shmguard.model.records import Process
 from shmguard.policy.exposure import jobs_by_name
 from shmguard.service.loop import Loop
@@ -13,14 +12,13 @@ from shmguard.watch.view import View
 
 _LOOK_SECONDS = 0.2
 _STALE_SECONDS = 2.0  # after a longer stall, a job may have ended for a reason of its own
-_LONGEST_DELAY_SECONDS = 3600.0  # logind's can be infinite
 
 
 class AtRisk:
     """In the event loop."""
 
     def __init__(self, loop: Loop, view: View) -> None:
-        self._view, self._until = view, 0.0
+        self._view = view
         self._counted_at: float | None = None
         self._jobs: Mapping[str, list[Process]] = {}
         self._everyone: set[Process] = set()
@@ -29,8 +27,6 @@ class AtRisk:
         self._timer = loop.timer("verdicts", self._look)
 
     def session_ended(self) -> None:
-        delay = min(self._view.logind.stop_delay, _LONGEST_DELAY_SECONDS)
-        self._until = time.monotonic() + delay + CLOSING_SECONDS
         if not self._looks:
             self._timer.soon()
 
@@ -42,9 +38,10 @@ class AtRisk:
 
     def _look(self) -> float:
         census, now = self._view.census, time.monotonic()
-        if not (census and self._view.logind.remove_ipc and now < self._until):
+        pause = self._view.countdown.pause(_LOOK_SECONDS, 3600.0)
+        if not (census and self._view.logind.remove_ipc and pause == _LOOK_SECONDS):
             self._looks.clear()
-            return 3600.0
+            return pause
         if census.started != self._counted_at:
             self._counted_at, self._jobs = census.started, jobs_by_name(census)
             self._everyone = {job for jobs in self._jobs.values() for job in jobs}

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from shmguard.linux import ipc
-from shmguard.logind.signals import CLOSING_SECONDS
 from shmguard.model.kinds import Kind
 from shmguard.policy import ipc_limits
 from shmguard.service.loop import Loop, Worker
 from shmguard.service.reporter import Reporter
 from shmguard.watch.sysv import IpcWatch
 from shmguard.watch.view import View
+
+_HURRIED_SECONDS = 0.2
 
 
 class IpcLoop:
@@ -27,7 +28,8 @@ class IpcLoop:
         self._loop, self._view, self._watch = loop, view, watch
         self._reporter, self._ask_census, self._sees_starts = reporter, ask_census, sees_starts
         self._figures: list[object] = []  # of the last look's problems
-        self._seen_at = self._hurry_until = 0.0  # on the monotonic clock
+        self._seen_at = 0.0  # on the monotonic clock
+        self._was_hurried = False
         self._worker = Worker(loop.parts, "ipc", self._step, rest=lambda cost: 10 * cost)
 
     def look_now(self) -> None:
@@ -41,7 +43,6 @@ class IpcLoop:
 
     def session_ended(self) -> None:
         """The closer the last look is to a purge, the less a job's own removal can pass for it."""
-        self._hurry_until = time.monotonic() + CLOSING_SECONDS
         self._watch.search.expire()
         self._worker.wake()
 
@@ -50,9 +51,12 @@ class IpcLoop:
         self._watch.look()
         self._judge()
         self._seen_at = began
-        if time.monotonic() < self._hurry_until:
-            return 0.2
-        return 2.0 if self._watch.is_empty and not self._sees_starts() else 1.0
+        usual = 2.0 if self._watch.is_empty and not self._sees_starts() else 1.0
+        pause = self._view.countdown.pause(_HURRIED_SECONDS, usual)
+        if pause == _HURRIED_SECONDS and not self._was_hurried:  # the logout may be long past
+            self._watch.search.expire()
+        self._was_hurried = pause == _HURRIED_SECONDS
+        return pause
 
     def _judge(self) -> None:
         view, objects = self._view, self._watch.objects

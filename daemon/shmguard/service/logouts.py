@@ -10,6 +10,7 @@ from shmguard.logind.bus import ask_logind
 from shmguard.model.records import Logind
 from shmguard.service.loop import Parts, Worker
 from shmguard.watch.users import is_system_user
+from shmguard.watch.view import View
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +18,14 @@ log = logging.getLogger(__name__)
 @dataclass
 class LogoutListener:
     parts: Parts
+    view: View
     session_ended: Callable[[], None]
     purged: Callable[[int, float], None]  # with the uid, and a time just before logind acted
     not_purged: Callable[[int, float, Logind], None]
     any_signal: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self._signals = signals.listen()
+        self._signals = signals.listen(self.view.countdown)
         self.worker = Worker(self.parts, "logind", self._step)
 
     def _step(self) -> float:
@@ -31,13 +33,16 @@ class LogoutListener:
         try:
             heard = next(self._signals)
         except Exception:
-            self._signals = signals.listen()
+            self._signals = signals.listen(self.view.countdown)
             raise
         if heard:
             self.parts.run("logind", partial(self._pass_on, *heard))
         return 0.0
 
     def _pass_on(self, name: str, uid: int, not_before: float) -> None:
+        # A logout may have come just before the connection, and a short login ends at once.
+        if name in ("SessionRemoved", "Connected", "SessionNew"):
+            self.view.countdown.start(self.view.logind.stop_delay)
         if name == "Lost":
             log.warning("The system bus has gone. Until it is back, no logout is heard or swept.")
         elif name == "Connected":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from shmguard.config import Config
+from shmguard.logind.countdown import Countdown
 from shmguard.model.census import Census
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Kind, Severity
@@ -42,6 +43,7 @@ class View:
     parties: Parties = field(default_factory=Parties)
     parts_up: dict[str, bool] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)  # by subject, such as "config"
+    countdown: Countdown = field(default_factory=Countdown)
     sweeps_owed: int = 0
     sweeps_due: dict[int, float] = field(default_factory=dict)  # by uid, on the monotonic clock
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace as Fake
 
 import pytest
 
+from shmguard.logind import countdown
 from shmguard.model.records import Logind, Process
 from shmguard.service import at_risk
 
@@ -15,12 +16,15 @@ class World:
 
     def __init__(self, monkeypatch, stop_delay=10):
         self.now, self.running = 0.0, {JOB}
-        monkeypatch.setattr(at_risk, "time", Fake(monotonic=lambda: self.now))
+        for module in (at_risk, countdown):
+            monkeypatch.setattr(module, "time", Fake(monotonic=lambda: self.now))
         monkeypatch.setattr(at_risk, "jobs_by_name", lambda _: {"data": [JOB]})
         monkeypatch.setattr(at_risk, "still_running", self.running.intersection)
         logind = Logind(None, remove_ipc=True, stop_delay=stop_delay)
         loop = Fake(timer=lambda *_: Fake(soon=lambda: None))
-        self.at_risk = at_risk.AtRisk(loop, Fake(census=Fake(started=0), logind=logind))
+        view = Fake(census=Fake(started=0), logind=logind, countdown=countdown.Countdown())
+        self.at_risk = at_risk.AtRisk(loop, view)
+        view.countdown.start(stop_delay)
         self.at_risk.session_ended()
 
     def wait(self, seconds):
@@ -29,7 +33,7 @@ class World:
             self.pause = self.at_risk._look()
 
 
-@pytest.mark.parametrize("stop_delay", [1, 10, 120])
+@pytest.mark.parametrize("stop_delay", [1, 10, 120, 7200])
 def test_a_job_counts_for_a_moment_after_its_end_whatever_loginds_delay(monkeypatch, stop_delay):
     world = World(monkeypatch, stop_delay)
     world.wait(stop_delay)

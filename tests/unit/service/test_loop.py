@@ -4,9 +4,11 @@ import threading
 import time
 from functools import partial
 
+from shmguard.config import Config
 from shmguard.logind import signals
 from shmguard.service import loop
 from shmguard.service.logouts import LogoutListener
+from shmguard.watch.view import View
 from support.waiting import wait_for
 
 
@@ -64,8 +66,9 @@ def test_a_listener_that_crashes_is_shown_as_down_and_started_again(monkeypatch)
     def work():
         yield signals.Signal("SessionRemoved", 0, 0.0)
 
-    monkeypatch.setattr(signals, "listen", iter([crash(), work()]).__next__)
+    runs, view = [crash(), work()], View(Config(), None)
+    monkeypatch.setattr(signals, "listen", lambda _: runs.pop(0))
     parts, heard = loop.Parts({}), []
-    listener = LogoutListener(parts, lambda: heard.append("logout"), None, None, lambda: None)
+    listener = LogoutListener(parts, view, lambda: heard.append("logout"), None, None, lambda: None)
     states = [(parts.run("logind", listener._step), parts.up["logind"])[1] for _ in range(3)]
     assert (states, heard) == ([True, False, True], ["logout"])
