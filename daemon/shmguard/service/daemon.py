@@ -142,6 +142,7 @@ class Daemon:
         self._sweep_loop = SweepLoop(loop, view, node_lock, identity, reporter, census_loop)
         self._logouts = LogoutListener(
             loop.parts,
+            view,
             session_ended=self._session_ended,
             purged=lambda uid, when: loop.post("verdicts", partial(self._purged, uid, when)),
             not_purged=self._sweep_loop.user_removed,
