@@ -212,11 +212,11 @@ groups:
           runbook: '{{ with query "shmguard:runbook" }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmexposed'
 
       - alert: ShmUnguarded
-        expr: shmguard_guard_state{state="failed"} == 1
+        expr: shmguard_guard_state{state=~"failed|unknown"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The guard on {{ $labels.instance }} cannot protect jobs from logouts"
+          summary: "The guard on {{ $labels.instance }} may not protect jobs from logouts: its state is {{ $labels.state }}"
           action: Run `sudo shmguard guard status` on the node, and remove the cause that it gives. Do not restart logind.
           runbook: '{{ with query "shmguard:runbook" }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmunguarded'
 

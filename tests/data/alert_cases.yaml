@@ -150,6 +150,9 @@ cases:
   a guard that failed:
     series: {'guard_state{state="failed"}': 1x20, 'conditions{kind="exposed",severity="critical"}': 1x20}
     at: {1m: [ShmUnguarded]}
+  a guard whose logind does not answer:
+    series: {'guard_state{state="unknown"}': 1x20}
+    at: {1m: [ShmUnguarded]}
   a read-only mount:
     series: {'conditions{kind="bad_mount",severity="critical"}': 1x20}
     at: {15s: [ShmMountBroken]}

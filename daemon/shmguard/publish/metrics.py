@@ -233,7 +233,7 @@ DEFINITIONS = (
     Definition(
         "guard_state",
         ("state",),
-        "1 for the guard's present state: off, protecting, not_needed or failed.",
+        "1 for the guard's present state: off, protecting, not_needed, failed or unknown.",
         lambda s: (((state,), s.view.guard.state is state) for state in GuardState),
     ),
     _one("guard_sweeps_owed", "Users whose leftovers await a sweep.", lambda v: v.sweeps_owed),
