@@ -106,8 +106,12 @@ def test_a_mount_is_watched_again_when_its_root_answers_again(box):
 
 
 def test_an_ordinary_container_needs_no_helper_under_the_unit(node):
-    shmguard = node.install_shmguard({})
-    node.start_job(*private_shm(), "sleep", "infinity", uid=0)
-    wait_for(lambda: shmguard.metric("shmguard_mounts_watched") == 2)
-    shmguard.cli("status")
-    assert len(node.pids("system.slice/shmguard.service")) == 1
+    """Mounts elsewhere on the machine can make the daemon ask a helper, so this one is useless."""
+    shmguard = node.install_shmguard({}, start=False)
+    helper = node.path("/usr/lib/python3/dist-packages/shmguard/linux/helper_process.py")
+    helper.write_text(f"assert __name__ != '__main__'\n{helper.read_text()}")
+    shmguard.start()
+    fill = "fallocate -l 1M /dev/shm/data; exec sleep infinity"
+    scope = node.start_job(*private_shm(), "sh", "-c", fill, uid=0).workload
+    wait_for(lambda: used(shmguard, scope) == MIB, what=lambda: shmguard.output)
+    wait_for(lambda: [one["name"] for one in shmguard.cli_json("ls")] == ["data"])
