@@ -17,7 +17,8 @@ BLOCK_BYTES = 512
 MAX_DEPTH = 64
 MAX_PATH = 1024  # of a directory; every name below it repeats that in memory
 
-_CACHED_TRIES = 3  # a mount or unmount anywhere on the node spoils one
+# A mount or unmount anywhere on the node spoils a try, and a new namespace makes dozens in a row.
+_CACHED_TRIES = 16
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 NOT_OURS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EXDEV)  # gone, swapped, or a mount
 
@@ -65,8 +66,10 @@ def cached_tmpfs(root: int, path: str) -> int | None:
     for _ in range(_CACHED_TRIES):
         try:
             fd = libc.open_cached(root, path.lstrip("/") or ".")
-        except OSError:
+        except BlockingIOError:
             continue
+        except OSError:
+            break
         if libc.is_tmpfs(fd):
             return fd
         os.close(fd)
