@@ -2,6 +2,7 @@
 
 tests/images/NAME.txt lists the packages of an image. `from OTHER` names the image below it, and
 `download OTHER` puts that image's packages into apt's cache without installing them.
+`also SUITE` lets apt take the packages from that suite too.
 An image with no `from` is debootstrapped, from Debian 12 unless `suite NAME` says otherwise.
 """
 
@@ -51,6 +52,11 @@ def layers(name):
 
     def build(directory):
         (directory / "usr/sbin").mkdir(parents=True)
+        if "also" in directives:
+            source = directory / "etc/apt/sources.list.d/also.list"
+            source.parent.mkdir(parents=True)
+            source.write_text(f"deb {debian.mirror()} {directives['also']} main\n")
+            run_in_layer(directory, below, "apt-get", "update")
         with debian.services_held(directory):
             if packages:
                 run_in_layer(directory, below, *debian.APT_INSTALL, *packages)

@@ -18,7 +18,7 @@ SYS_FSCONFIG, SYS_FSPICK = 431, 433  # glibc has wrappers only from 2.36
 SYS_OPENAT2 = 437
 RESOLVE_NO_SYMLINKS, RESOLVE_CACHED = 0x4, 0x20
 FSPICK_EMPTY_PATH = 8
-FSCONFIG_SET_STRING, FSCONFIG_CMD_RECONFIGURE = 1, 7
+FSCONFIG_SET_FLAG, FSCONFIG_SET_STRING, FSCONFIG_CMD_RECONFIGURE = 0, 1, 7
 M_ARENA_MAX = -8
 RENAME_NOREPLACE = 0x1
 STATX_BTIME = 0x800
@@ -157,20 +157,29 @@ def is_a_users_tmpfs(fd: int) -> bool:
     return False
 
 
-def resize_tmpfs(fd: int, option: str) -> None:
-    """Changes nothing but the size. `fd` is the top of the mount, in any mount namespace."""
-    try:
-        picked = _pick(fd)
-    except OSError as error:
-        if error.errno != errno.ENOSYS:
-            raise
-        _remount(fd, option)
-        return
+def _reconfigure(fd: int, option: str, *, noswap: bool = False) -> None:
+    picked = _pick(fd)
     try:
         _configure(picked, FSCONFIG_SET_STRING, *option.encode().split(b"="))
+        if noswap:
+            _configure(picked, FSCONFIG_SET_FLAG, b"noswap", None)
         _configure(picked, FSCONFIG_CMD_RECONFIGURE, None, None)
     finally:
         os.close(picked)
+
+
+def resize_tmpfs(fd: int, option: str) -> None:
+    """Changes nothing but the size. `fd` is the top of the mount, in any mount namespace."""
+    try:
+        _reconfigure(fd, option)
+    except OSError as error:
+        if error.errno == errno.ENOSYS:
+            _remount(fd, option)
+        elif error.errno == errno.EINVAL:
+            # Linux 6.4 to 6.17 wants a mount's noswap repeated. No kernel lets this turn it on.
+            _reconfigure(fd, option, noswap=True)
+        else:
+            raise
 
 
 def _remount(fd: int, option: str) -> None:
