@@ -4,15 +4,17 @@ They are read with syslog(2), which needs CAP_SYSLOG. /dev/kmsg would need a pri
 """
 
 import ctypes
+import errno
 import os
 import re
 from collections.abc import Iterator
 
-from shmguard.linux import libc, procfs
+from shmguard.linux import leases, libc, procfs
 from shmguard.model.limits import OomReport
 
 SYSLOG_ACTION_READ_ALL = 3
 
+_TOO_OLD = "older than Linux 5.3, whose reports are not understood"
 _NEWEST_BYTES = 2**20  # a report lists every task of the cgroup, at about 100 bytes each
 # What programs write to the log has a higher number, for their facility.
 _KERNEL_LINE = re.compile(r"^<[0-7]>(?:(?:\[[ \w.]+\])+ )?(.*)", re.MULTILINE)
@@ -21,6 +23,7 @@ _LIMITED = re.compile(r"^Memory cgroup stats for (/.*):$", re.MULTILINE)
 _SHARED = re.compile(r"^shmem (\d+)$", re.MULTILINE)
 # With cgroup v1 from Linux 6.5, "shmem" leaves out the cgroups below.
 _SHARED_V1 = re.compile(r"^total_shmem (\d+)$", re.MULTILINE)
+_STATS_BEFORE_5_3 = re.compile(r"^Memory cgroup stats for /.*: cache:\d+KB ", re.MULTILINE)
 
 
 def _report(text: str) -> OomReport | None:
@@ -39,16 +42,19 @@ def _report(text: str) -> OomReport | None:
     return None
 
 
+def _messages(log: str) -> str:
+    return "\n".join(_KERNEL_LINE.findall(log))
+
+
 def parse(log: str) -> Iterator[OomReport]:
     """The whole reports of kills at a cgroup's limit, as Linux words them from 5.3."""
-    messages = "\n".join(_KERNEL_LINE.findall(log))
-    return filter(None, map(_report, _START.split(messages)[1:]))
+    return filter(None, map(_report, _START.split(_messages(log))[1:]))
 
 
-def _read() -> set[OomReport]:
+def _read() -> str:
     buffer = ctypes.create_string_buffer(_NEWEST_BYTES)
     libc.call("klogctl", SYSLOG_ACTION_READ_ALL, buffer, _NEWEST_BYTES)
-    return set(parse(os.fsdecode(buffer.value)))
+    return os.fsdecode(buffer.value)
 
 
 def _kills_since_boot() -> str:
@@ -59,13 +65,28 @@ class OomLog:
     def __init__(self) -> None:
         """Raises OSError if the log is closed to us."""
         self._kills = _kills_since_boot()
-        self._seen = _read()
+        # Only a report shows its form. Until then, leases tell: they changed in the same release.
+        self.blind_spot = (
+            f"OOM kills, probably (this kernel seems to be {_TOO_OLD})"
+            if leases.refusal() == errno.EAGAIN
+            else None
+        )
+        self._seen = self._reports()
         self._untaken: set[OomReport] = set()
+
+    def _reports(self) -> set[OomReport]:
+        log = _read()
+        messages = _messages(log)
+        if _SHARED.search(messages):  # first, since a cgroup's name can imitate the old form
+            self.blind_spot = None
+        elif _STATS_BEFORE_5_3.search(messages):
+            self.blind_spot = f"OOM kills (this kernel reports them like one {_TOO_OLD})"
+        return set(parse(log))
 
     def refresh(self) -> None:
         """Reads the log only if the OOM killer has been at work."""
         if (kills := _kills_since_boot()) != self._kills:
-            reports = _read()
+            reports = self._reports()
             self._untaken = (self._untaken & reports) | (reports - self._seen)
             self._kills, self._seen = kills, reports
 

@@ -41,7 +41,7 @@ class _Deaths(NamedTuple):
 
 def _kill(report: OomReport, record: Exit, ended: float) -> rules.Kill:
     placed = workloads.place(report.cgroup)
-    workload = Workload(placed.name, runtime=placed.runtime) if placed else None
+    workload = Workload(placed.name, None, placed.runtime, owner=placed.owner) if placed else None
     details = record.start_time, record.comm, record.uid, workload, record.gid, record.parent
     victim = Process(record.pid, *details, exited=True)
     return rules.Kill(report, victim, clock.to_wall(record.start_time), ended)
@@ -82,6 +82,7 @@ class OomKills:
         self._waiting: deque[_Deaths] = deque(maxlen=_MOST_WAITING)
         self._reported_at: dict[object, float] = {}  # by workload
         self._in_step = False
+        view.set_blind_spot("oom", log.blind_spot)
         self.worker = Worker(
             loop.parts, "oom", self._step, rest=lambda cost: min(10 * cost, _LONGEST_REST_SECONDS)
         )
@@ -100,6 +101,7 @@ class OomKills:
         """Those that shared memory had a part in, by workload."""
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
         self._log.refresh()
+        self._view.set_blind_spot("oom", self._log.blind_spot)
         found: dict[object, tuple[_Deaths, list[rules.Kill]]] = {}
         for deaths in waiting:
             for record in deaths.exits:

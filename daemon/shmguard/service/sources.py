@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from shmguard.errors import ShmguardError
-from shmguard.linux import tree
+from shmguard.linux import leases, tree
 from shmguard.linux.events import EventSource
 from shmguard.linux.fanotify import Fanotify
 from shmguard.linux.oom_log import OomLog
@@ -52,6 +52,11 @@ def open_exits(blind_spots: dict[str, str]) -> Taskstats | None:
             "(exit records need CAP_NET_ADMIN, outside any container)"
         )
         return None
+
+
+def probe_leases(blind_spots: dict[str, str]) -> None:
+    if why := leases.why_none():
+        blind_spots["leases"] = f"whether a file is safe to remove, so none is: {why}"
 
 
 def open_oom_log(blind_spots: dict[str, str]) -> OomLog | None:
