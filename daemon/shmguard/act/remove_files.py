@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 from shmguard.act import aside
-from shmguard.linux import tree
+from shmguard.linux import leases, tree
 from shmguard.model.deletion import Outcome, lineage, trees
 from shmguard.model.holders import Holders
 from shmguard.model.records import Stamp
@@ -159,6 +159,8 @@ class FileRemover:
             raise KeepError(CHANGED)
         if os.fstatvfs(parent).f_flag & os.ST_RDONLY:
             raise KeepError("the mount is read-only")
+        if stat.S_ISREG(expected.mode) and (why := leases.why_none()):
+            raise KeepError(why)
         if lease:
             with tree.closing(os.open(base, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)) as handle:
                 # The kernel protects a mount point only if it is one in our own namespace.

@@ -102,6 +102,7 @@ class Daemon:
         on_host = [mount for mount in view.found.mounts.values() if mount.scope == HOST]
         source = sources.open_events(options.backend, on_host, view.blind_spots)
         taskstats = sources.open_exits(view.blind_spots)
+        sources.probe_leases(view.blind_spots)
         identity = Identity(taskstats)
         ledger = self._ledger = Ledger(source, identity, view.config.families)
         view.backend, view.ledger = source.name, ledger
