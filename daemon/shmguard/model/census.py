@@ -41,6 +41,7 @@ class Memory(NamedTuple):
     limit: int
     shared: int
     pinned: int  # what the kernel cannot drop to make room: anonymous and shared pages
+    cgroup: str = ""
 
     @property
     def room(self) -> int:

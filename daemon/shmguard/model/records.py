@@ -179,6 +179,7 @@ class Mount:
     workload: Workload | None = None
     whole: bool = True  # False for a directory that is only part of its filesystem
     memory_limit: int | None = None  # its workload's, in bytes
+    limited: str = ""  # the cgroup that has that limit
     # Of a private one, from the mount table. A chmod does not change the mode that it shows.
     source: str | None = None
     first_mode: int | None = None
