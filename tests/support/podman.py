@@ -2,8 +2,10 @@
 
 import itertools
 import shlex
+from functools import partial
+from pathlib import Path
 
-from support.enclosure import hierarchies
+from support.enclosure import CGROUP_FS, hierarchies, remove_cgroup
 from support.host import HARNESS
 from support.waiting import wait_for
 
@@ -27,6 +29,22 @@ RUN = (
 )
 
 
+def confine_controllers(sandbox):
+    """With cgroup v1, --cgroups=split starts at each controller's root, past the caller's limits.
+
+    So the sandbox gets a cgroup below the caller's as that root.
+    """
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, own = line.split(":", 2)
+        if controller and not controller.startswith("name="):
+            cgroup = Path(f"{CGROUP_FS}/{controller}{own}/{sandbox.scratch.name}-split")
+            cgroup.mkdir()
+            sandbox.before_close.insert(0, partial(remove_cgroup, cgroup))
+            for name in ("cpuset.cpus", "cpuset.mems") if controller == "cpuset" else ():
+                (cgroup / name).write_text((cgroup.parent / name).read_text())
+            sandbox.run("mount", "--bind", cgroup, CGROUP_FS / controller)
+
+
 class Podman:
     def __init__(self, sandbox):
         self._sandbox, self._numbers = sandbox, itertools.count()
@@ -47,24 +65,42 @@ class Podman:
         self._id_file = self._sandbox.scratch / f"container{next(self._numbers)}"
         return (*PODMAN, *RUN, f"--cidfile={self._id_file}", *options, *self._image)
 
+    def split_prefix(self, *options):
+        """As Quadlet runs it: conmon and the container each get a cgroup below the caller's.
+
+        Call `confine_controllers` first.
+        """
+        # runc cannot show the container such a confined controller.
+        words = self.prefix(*options, "--cgroups=split", f"--tmpfs={CGROUP_FS}")
+        return tuple(w for w in words if w not in ("--cgroup-parent=.", "--cgroups=no-conmon"))
+
     def id(self):
         return wait_for(lambda: self._id_file.exists() and self._id_file.read_text())
 
     def scope(self):
         return f"container:{self.id()[:12]}"
 
-    def start_rootless(self, name, uid):
-        """An idle container, moved to where a user's systemd would put it. Returns its store."""
-        box, runtime_dir = self._sandbox, f"/run/user/{uid}"
-        box.run("install", "-d", f"--owner={uid}", runtime_dir)
+    def _rootless(self, uid):
+        """The user's podman, and its `run`."""
+        runtime_dir = f"/run/user/{uid}"
+        self._sandbox.run("install", "-d", f"--owner={uid}", runtime_dir)
         podman = ("env", f"XDG_RUNTIME_DIR={runtime_dir}", f"HOME={runtime_dir}", "podman")
         podman += _SETTINGS
         self.import_image(podman, uid=uid)
-        options = ("--detach", f"--name={name}", "--network=none", *_LIMITS, *_VOLUMES)
-        box.run(*podman, "run", *options, IMAGE, "sleep", "600", uid=uid)
+        return podman, (*podman, "run", "--network=none", *_LIMITS, *_VOLUMES)
+
+    def rootless_run(self, uid):
+        """For root. With no systemd of the user's, the container stays in the caller's cgroups."""
+        user = "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"
+        return *user, *self._rootless(uid)[1], "--rm", "--interactive"
+
+    def start_rootless(self, name, uid):
+        """An idle container, moved to where a user's systemd would put it. Returns its store."""
+        box, (podman, run) = self._sandbox, self._rootless(uid)
+        box.run(*run, "--detach", f"--name={name}", IMAGE, "sleep", "600", uid=uid)
         inspect = ("inspect", "--format={{.Id}} {{.State.Pid}}", name)
         identifier, pid = box.run(*podman, *inspect, uid=uid).stdout.split()
         for hierarchy in hierarchies():
             cgroup = hierarchy / box.scratch.name / f"user@{uid}.service/libpod-{identifier}.scope"
             box.sh(f"mkdir -p {cgroup}; echo {pid} > {cgroup}/cgroup.procs")
-        return f"{runtime_dir}/.local/share/containers/storage/vfs-containers"
+        return f"/run/user/{uid}/.local/share/containers/storage/vfs-containers"

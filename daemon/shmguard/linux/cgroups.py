@@ -38,7 +38,8 @@ def status(directory: str) -> os.stat_result | None:
         return None
 
 
-def _memory(directory: str, *, unified: bool) -> Memory | None:
+def _memory(controller: str, path: str) -> Memory | None:
+    directory, unified = _root(controller) + path, not controller
     try:
         limit = procfs.read(directory + ("/memory.max" if unified else "/memory.limit_in_bytes"))
         if limit.startswith("max") or int(limit) >= _NO_LIMIT:
@@ -48,22 +49,21 @@ def _memory(directory: str, *, unified: bool) -> Memory | None:
         return None
     keys = ("anon", "shmem") if unified else ("total_rss", "total_shmem")
     anonymous, shared = (int(stats.get(key, 0)) for key in keys)
-    return Memory(int(limit), shared, anonymous + shared)
+    return Memory(int(limit), shared, anonymous + shared, path)
 
 
-def memory_limits(pid: int) -> dict[str, Memory]:
-    """Each cgroup above a process that has a memory limit, by path, the outermost first."""
+def memory_limits(pid: int) -> list[Memory]:
+    """Each cgroup above a process that has a memory limit, the outermost first."""
     try:
         groups = memberships(pid)
     except OSError:
-        return {}
+        return []
     controller = "memory" if "memory" in groups else ""
     parts = groups.get(controller, "").rstrip("/").split("/")
     paths = ("/".join(parts[: depth + 1]) for depth in range(len(parts)))
-    found = {path: _memory(_root(controller) + path, unified=not controller) for path in paths}
-    return {path: limit for path, limit in found.items() if limit}
+    return [limit for path in paths if (limit := _memory(controller, path))]
 
 
 def memory(pid: int) -> Memory | None:
     """The tightest memory limit above a process."""
-    return min(memory_limits(pid).values(), key=lambda limit: limit.room, default=None)
+    return min(memory_limits(pid), key=lambda limit: limit.room, default=None)

@@ -18,12 +18,17 @@ _SCHEDULERS = (
 _JOBS = [(scheduler, re.compile(pattern + _END)) for scheduler, pattern in _SCHEDULERS]
 _POD = re.compile(r"[/-]kubepods.*?pod([0-9a-f][0-9a-f_-]{31,35})(?:\.slice)?(?=[/:]|$)")
 _ID = r"([0-9a-f]{64})"
-_CONTAINERS = (
-    ("docker", re.compile(rf"/docker[-/]{_ID}(?:\.scope)?{_END}")),
-    ("podman", re.compile(rf"/libpod-{_ID}(?:\.scope)?{_END}")),
-    ("nerdctl", re.compile(rf"/(?:nerdctl-|default/){_ID}(?:\.scope)?{_END}")),
-    ("nerdctl", re.compile(rf"^/default/(\w[\w.-]*){_END}")),  # with ctr, the user picks the id
+# Of two that fit one cgroup, the first counts. ECS runs Docker, and Quadlet runs Podman.
+_RUNTIMES = (
+    ("ecs", rf"/(?:ecs/[^/]+/|ecstasks-[^/]+\.slice/docker-){_ID}"),
+    ("quadlet", rf"\.service/libpod-payload-{_ID}"),
+    ("podman", rf"/libpod-(?:payload-)?{_ID}"),
+    ("nerdctl", rf"/(?:nerdctl-|default/){_ID}"),
+    ("nerdctl", r"^/default/(\w[\w.-]*)"),  # with ctr, the user picks the id
+    ("docker", rf"/docker[-/]{_ID}"),
+    ("docker", rf"^(?:(?!/user@).)*?/{_ID}"),  # under any --cgroup-parent; never a rootless one
 )
+_CONTAINERS = [(name, re.compile(rf"{pattern}(?:\.scope)?{_END}")) for name, pattern in _RUNTIMES]
 _USER_MANAGER = re.compile(r"/user@(\d+)\.service(?=/)")
 _UNIT = re.compile(rf"/([^/]+\.(?:service|scope)){_END}")
 _SESSION = re.compile(r"session-(\w+)\.scope")
@@ -70,17 +75,19 @@ def _pod(path: str) -> Placement | None:
     cgroup, below = path[: match.end()], path[match.end() :]
     if below.startswith(":"):  # the runtime took SLICE:PREFIX:ID for a directory's name
         cgroup = _path_of_slice(cgroup.rpartition("/")[2])
-    container = re.search(_ID, below)
+    container = re.search(rf"(?<!conmon)[-/:]{_ID}", below)  # CRI-O's monitor is not part of it
     name = f"pod:{match[1].replace('_', '-')}"
-    return Placement(name, cgroup, "kubernetes", container[0] if container else None)
+    return Placement(name, cgroup, "kubernetes", container[1] if container else None)
 
 
 def _container(path: str, owner: int) -> Placement | None:
-    for runtime, pattern in _CONTAINERS:
-        if match := pattern.search(path):
-            short = match[1][:12] if re.fullmatch(_ID, match[1]) else match[1]
-            return Placement(f"container:{short}", path[: match.end()], runtime, match[1], owner)
-    return None
+    """The outermost one, because a container too may be allowed to make cgroups."""
+    found = [(match, name) for name, pattern in _CONTAINERS if (match := pattern.search(path))]
+    if not found:
+        return None
+    match, runtime = min(found, key=lambda pair: pair[0].end())
+    short = match[1][:12] if re.fullmatch(_ID, match[1]) else match[1]
+    return Placement(f"container:{short}", path[: match.end()], runtime, match[1], owner)
 
 
 def place(path: str) -> Placement | None:
@@ -95,3 +102,11 @@ def place(path: str) -> Placement | None:
     if not manager and (session := _SESSION.fullmatch(match[1])):
         return Placement(f"session:{session[1]}", path[: match.end()])
     return Placement(f"unit:{match[1]}", path[: match.end()], None if manager else "systemd")
+
+
+def limited_by(path: str) -> str | None:
+    """The runtime that sets a cgroup's limits. A container in a batch job has its own."""
+    placed = place(path)
+    if placed and not placed.container:
+        placed = _container(path.removeprefix(placed.cgroup), placed.owner) or placed
+    return placed.runtime if placed else None

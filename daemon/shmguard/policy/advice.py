@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection
 
 from shmguard import text
+from shmguard.model import workloads
 from shmguard.model.records import HOST, Mount, Workload
 
 GUARD_ON = "sudo shmguard guard on   (no restart needed; guard.mode: protect makes it last)"
@@ -14,10 +15,15 @@ UNIT_REMOVE_IPC = (
 )
 
 ANY_USER = "USER"  # in a command, where it is not known whose job it is
+# Every runtime gives its own mount this source. Slurm's, systemd's and an emptyDir's is "tmpfs".
+RUNTIMES_SOURCE = "shm"
 
 _MIB, _GIB = 2**20, 2**30
 _SYSTEMD_QUOTA_SHARE = 0.8
-_RUN_COMMANDS = ("docker", "podman", "nerdctl")  # which share their flags
+_BEFORE_FLAGS = {  # these share their flags
+    **{runtime: f"{runtime} run " for runtime in ("docker", "podman", "nerdctl")},
+    "quadlet": "in its .container file, add PodmanArgs=",
+}
 
 
 def word(name: str) -> str:
@@ -48,16 +54,25 @@ def _mib(size: int) -> int:
     return -(-size // _MIB)
 
 
-def set_memory_limit(workload: Workload | None, limit: int) -> str:
-    runtime, mib = _runtime(workload), _mib(limit)
+def _limiter(workload: Workload | None, cgroup: str) -> str | None:
+    """A limit may be that of a job or unit around a container, or of a container inside one."""
+    return workloads.limited_by(cgroup) if cgroup else _runtime(workload)
+
+
+def _set_memory_limit(workload: Workload | None, cgroup: str, limit: int) -> str:
+    runtime, mib = _limiter(workload, cgroup), _mib(limit)
     if runtime == "kubernetes":
         return f"raise the pod's resources.limits.memory to {mib}Mi"
     if runtime == "slurm":
         return f"submit the job with --mem={mib}M"
     if runtime == "systemd":
         return f"set MemoryMax={mib}M in the unit"
-    if runtime in _RUN_COMMANDS:
-        return f"{runtime} run --memory={mib}m"
+    if runtime == "ecs":
+        return f"set the container's memory to {mib} in the task definition"
+    if runtime in _BEFORE_FLAGS:
+        return f"{_BEFORE_FLAGS[runtime]}--memory={mib}m"
+    if cgroup and not workloads.place(cgroup):  # such as a slice, or all pods together
+        return f"raise the limit of cgroup {word(cgroup)} to {mib} MiB"
     return f"raise its memory limit to {mib} MiB"
 
 
@@ -72,6 +87,12 @@ def set_size(mount: Mount, gib: int) -> str:
         return f"sudo shmguard fix --path {word(mount.path)} --size {gib}G --only size --apply"
     if runtime == "kubernetes":
         return f"mount an emptyDir with medium: Memory and sizeLimit: {gib}Gi at /dev/shm"
+    if runtime == "ecs":
+        return f"set linuxParameters.sharedMemorySize to {gib * 1024} in the task definition"
+    if runtime in _BEFORE_FLAGS:
+        return f"{_BEFORE_FLAGS[runtime]}--shm-size={gib}g"
+    if mount.source == RUNTIMES_SOURCE:  # a container that runs inside a job, unit or session
+        return f"start the container with --shm-size={gib}g"
     if runtime == "slurm":
         return (
             "Slurm before 26.05 has no setting for it, but while the job runs root can use "
@@ -83,8 +104,6 @@ def set_size(mount: Mount, gib: int) -> str:
         return (
             f"mount it with size={gib}G, as in TemporaryFileSystem=/dev/shm:mode=1777,size={gib}G"
         )
-    if runtime in _RUN_COMMANDS:
-        return f"{runtime} run --shm-size={gib}g"
     return f"mount it with size={gib}G"
 
 
@@ -94,9 +113,10 @@ def resize(mount: Mount, gib: int) -> str:
     if limit is None or limit > 2 * size:
         return how
     why = f"shared memory counts against its memory limit of {text.size(limit)}"
-    if _runtime(mount.workload) in _RUN_COMMANDS:
+    if _limiter(mount.workload, mount.limited) in _BEFORE_FLAGS and "--shm-size" in how:
         return f"{how} --memory={_mib(limit + size)}m, because {why}"
-    return f"{how}. Also {set_memory_limit(mount.workload, limit + size)}, because {why}"
+    more = _set_memory_limit(mount.workload, mount.limited, limit + size)
+    return f"{how}. Also {more}, because {why}"
 
 
 def enlarge(mount: Mount, peak: int, size: int) -> str:
@@ -107,8 +127,8 @@ def enlarge(mount: Mount, peak: int, size: int) -> str:
     )
 
 
-def more_memory(workload: Workload | None, limit: int, shared: int) -> str:
-    how = set_memory_limit(workload, recommended_limit(limit, shared))
+def more_memory(workload: Workload | None, cgroup: str, limit: int, shared: int) -> str:
+    how = _set_memory_limit(workload, cgroup, recommended_limit(limit, shared))
     return (
         "Shared memory counts against the memory limit, so a larger mount will not help. "
         f"Use less of it, or allow more: {how}"

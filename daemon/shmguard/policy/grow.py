@@ -13,13 +13,9 @@ from shmguard.policy.conditions import Problems
 _MIB, _GIB = 2**20, 2**30
 # Podman reads its default, "65536k", in thousands. So its `--shm-size 64m` is another size.
 _DEFAULTS = {
-    "docker": 64 * _MIB,
-    "kubernetes": 64 * _MIB,
-    "nerdctl": 64 * _MIB,
-    "podman": 65_536_000,
+    **dict.fromkeys(("docker", "ecs", "kubernetes", "nerdctl"), 64 * _MIB),
+    **dict.fromkeys(("podman", "quadlet"), 65_536_000),
 }
-# Every runtime gives its own mount this source. An emptyDir's, or a `--tmpfs`'s, is "tmpfs".
-_RUNTIMES_SOURCE = "shm"
 _PREVENTED = (Kind.UNDERSIZED, Kind.SPACE_LOW, Kind.SIGBUS)
 
 
@@ -38,7 +34,7 @@ class Growth:
 
 def default_size(mount: Mount) -> int | None:
     """The size that it has unless someone chose one. None if it is not a runtime's own mount."""
-    if mount.workload is None or mount.source != _RUNTIMES_SOURCE:
+    if mount.workload is None or mount.source != advice.RUNTIMES_SOURCE:
         return None
     return _DEFAULTS.get(mount.workload.runtime or "")
 

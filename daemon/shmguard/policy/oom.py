@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from shmguard import text
-from shmguard.model import workloads
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.limits import OomReport
@@ -42,13 +41,21 @@ def is_notable(report: OomReport) -> bool:
     return report.shared >= NOTABLE_SHARE * report.limit
 
 
+def _is_victims(seen: Workload | None, victim: Process) -> bool:
+    """The report has only a cgroup's name, and a user can give theirs any."""
+    workload = victim.workload
+    if workload is None or seen is None or not workload.is_same(seen):
+        return False
+    return not workload.owner or seen.owner in (workload.owner, None)
+
+
 def _is_of_job(process: Process | None, victim: Process) -> bool:
     if process is None:
         return False
     # One that was gone before it could be read has no workload.
     if victim.pid in (process.pid, process.parent):
         return True
-    return victim.workload is not None and victim.workload.is_same(process.workload)
+    return _is_victims(process.workload, victim)
 
 
 def _segments_of_job(segments: Iterable[Segment] | None, kill: Kill) -> list[Segment]:
@@ -65,8 +72,7 @@ def _bytes(segments: Iterable[Segment]) -> int:
 
 
 def _is_own(usage: Usage, kill: Kill) -> bool:
-    owner, workload = usage.mount.workload, kill.victim.workload
-    return owner is not None and workload is not None and owner.name == workload.name
+    return _is_victims(usage.mount.workload, kill.victim)
 
 
 def _seen_bytes(usage: Usage, kill: Kill) -> int:
@@ -107,10 +113,10 @@ def _blamed(kill: Kill, usages: Sequence[Usage], finds_mounts: bool) -> Usage | 
     return None
 
 
-def _as_seen(workload: Workload | None, usage: Usage) -> Workload | None:
+def _as_seen(victim: Process, usage: Usage) -> Workload | None:
     """The kernel's report has only a cgroup's path. More was read while the workload ran."""
     seen = usage.mount.workload, *(creator.workload for creator in usage.creators)
-    return next((one for one in seen if workload and workload.is_same(one)), workload)
+    return next((one for one in seen if _is_victims(one, victim)), victim.workload)
 
 
 def _what_is_left(usage: Usage, left: Sequence[Segment]) -> str:
@@ -132,14 +138,11 @@ def _what_is_left(usage: Usage, left: Sequence[Segment]) -> str:
 
 def _advice(kill: Kill, usage: Usage) -> str:
     report, workload = kill.report, kill.victim.workload
-    if not workloads.place(report.limited):  # such as a slice, or all pods together
-        limit = text.size(advice.recommended_limit(report.limit, report.shared))
-        return f"Use less shared memory, or raise the limit of cgroup {report.limited} to {limit}."
     if usage.mount.scope != HOST and 0 < usage.size < 2 * report.shared:
-        mount = replace(usage.mount, memory_limit=report.limit)
+        mount = replace(usage.mount, memory_limit=report.limit, limited=report.limited)
         how = advice.resize(mount, advice.recommended_gib(report.shared))
         return f"Use less shared memory, or allow more: {how}."
-    return f"{advice.more_memory(workload, report.limit, report.shared)}."
+    return f"{advice.more_memory(workload, report.limited, report.limit, report.shared)}."
 
 
 def oom_kill(
@@ -150,7 +153,7 @@ def oom_kill(
     usage = _blamed(kill, usages, finds_mounts) if is_notable(report) else None
     if usage is None:
         return None
-    workload = _as_seen(kill.victim.workload, usage)
+    workload = _as_seen(kill.victim, usage)
     victims = tuple(replace(one.victim, workload=workload) for one in kills)
     message = (
         f"The OOM killer ended {text.listing(victims)} at a memory limit of "

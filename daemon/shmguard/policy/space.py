@@ -245,7 +245,7 @@ def memory_limits(census: Census, config: Config) -> Problems:
                     f"is full. It has {text.size(memory.room)} of {text.size(memory.limit)} left, "
                     f"and holds {text.size(memory.shared)} of shared memory. At the limit, the "
                     "kernel's OOM killer ends a process of the job.",
-                    advice.more_memory(holder.workload, memory.limit, memory.shared),
+                    advice.more_memory(holder.workload, memory.cgroup, memory.limit, memory.shared),
                     uid=holder.uid,
                     mount=counted.mount,
                     victims=(holder,),

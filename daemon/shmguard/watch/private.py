@@ -149,8 +149,7 @@ class PrivateMounts:
         if _is_pod(mount):
             self._tables.update(at_once=True)  # the kubelet has mounted its volumes by now
         if not self._is_spare(mount, users):
-            limit = memory_limits.of_workload(process.pid)
-            self._admit(replace(mount, memory_limit=limit), share, users)
+            self._admit(memory_limits.with_limit(mount, process.pid), share, users)
 
     def _is_spare(self, mount: Mount, users: Sequence[User]) -> bool:
         """Every pod gets a default /dev/shm, also one whose containers mount a volume there."""
@@ -169,8 +168,7 @@ class PrivateMounts:
         before, after = mount.workload, user.workload if user else None
         if user is None or before is None or after is None:
             return mount
-        limit = memory_limits.of_workload(user.pid) or mount.memory_limit
-        mount = replace(mount, memory_limit=limit)
+        mount = memory_limits.with_limit(mount, user.pid)
         if after.name == before.name:
             return replace(mount, workload=after)
         if after.is_job and not before.is_job:

@@ -93,7 +93,7 @@ def _docker_directories(pid: int, container: str, owner: int) -> Iterator[str]:
 
 def site_chose_the_size(workload: Workload | None) -> bool:
     """With a default of the site's in Docker, every container's size is somebody's choice."""
-    for root in _NODE_ROOTS if workload and workload.runtime == "docker" else ():
+    for root in _NODE_ROOTS if workload and workload.runtime in ("docker", "ecs") else ():
         with contextlib.suppress(*_UNREADABLE):
             return "default-shm-size" in _json(f"{root}/etc/docker/daemon.json", 0)
     return False
@@ -174,7 +174,9 @@ def end_of(member: Process, container: str) -> End | None:
 
 READERS = {
     "docker": _docker,
+    "ecs": _docker,
     "podman": _podman,
+    "quadlet": _podman,
     "nerdctl": _containerd,
     "kubernetes": _pod_container,
 }

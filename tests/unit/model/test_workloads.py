@@ -3,7 +3,7 @@
 import pytest
 
 from shmguard.model.records import Workload
-from shmguard.model.workloads import place
+from shmguard.model.workloads import limited_by, place
 
 POD = "0c1e2d3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
 SLICE = f"kubepods-burstable-pod{POD.replace('-', '_')}.slice"
@@ -79,3 +79,74 @@ def test_a_container_outside_its_pods_cgroup_still_has_the_pods_life():
 def test_a_rootless_container_is_its_users():
     assert place(f"{MANAGER}/user.slice/libpod-{ID}.scope/container").owner == 1500
     assert place(f"/machine.slice/libpod-{ID}.scope/container").owner == 0
+
+
+OTHER = "b" * 64
+JOB = "/system.slice/slurmstepd.scope/job_42"
+QUADLET = f"/system.slice/train.service/libpod-payload-{ID}"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "runtime"),
+    [
+        (QUADLET, "quadlet"),
+        (f"{MANAGER}/app.slice/train.service/libpod-payload-{ID}", "quadlet"),
+        (f"/user.slice/user-0.slice/session-4.scope/libpod-payload-{ID}", "podman"),
+        (f"/ecs/0123456789abcdef0123456789abcdef/{ID}", "ecs"),
+        (f"/ecstasks.slice/ecstasks-0123456789abcdef.slice/docker-{ID}.scope", "ecs"),
+        (f"/site/gpu/{ID}", "docker"),
+        (f"/{ID}", "docker"),
+        (f"/gpu.slice/docker-{ID}.scope", "docker"),
+        (f"/default/{ID}", "nerdctl"),
+    ],
+)
+@pytest.mark.parametrize("below", ["", "/container", f"/docker-{OTHER}.scope", f"/ecs/x/{OTHER}"])
+def test_a_container_is_the_outermost_under_any_parent(cgroup, runtime, below):
+    assert place(cgroup + below)[:4] == (f"container:{ID[:12]}", cgroup, runtime, ID)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "workload"),
+    [
+        ("/system.slice/train.service/runtime", "unit:train.service"),
+        (f"/system.slice/crio-conmon-{ID}.scope", f"unit:crio-conmon-{ID}.scope"),
+        (f"/machine.slice/libpod-conmon-{ID}.scope", f"unit:libpod-conmon-{ID}.scope"),
+        (f"{MANAGER}/mine.service/{ID}", "unit:mine.service"),
+        (f"/system.slice/train.service/{ID}0", "unit:train.service"),
+        (f"{JOB}/step_0/{ID}", "slurm:42"),
+    ],
+)
+def test_an_id_alone_makes_no_container(cgroup, workload):
+    assert place(cgroup).name == workload
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "container"),
+    [
+        (f"{POD_SLICE}/crio-{ID}.scope", ID),
+        (f"{POD_SLICE}/crio-{ID}.scope/container", ID),
+        (f"{POD_SLICE}/crio-{ID}.scope/container/libpod-{OTHER}.scope", ID),
+        (f"{POD_SLICE}/crio-conmon-{ID}.scope", None),
+        (f"/kubepods/burstable/pod{POD}/crio-{ID}", ID),
+        (f"/kubepods/burstable/pod{POD}/crio-conmon-{ID}", None),
+    ],
+)
+def test_cri_o(cgroup, container):
+    placed = place(cgroup)
+    assert (placed.name, placed.container) == (f"pod:{POD}", container)
+    assert placed.cgroup == cgroup.partition("/crio-")[0]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "runtime"),
+    [
+        (JOB, "slurm"),
+        (f"{JOB}/step_0/libpod-{ID}", "podman"),
+        ("/system.slice/train.service", "systemd"),
+        (QUADLET, "quadlet"),
+        (f"/kubepods/pod{POD}/{ID}", "kubernetes"),
+        ("/system.slice", None),
+    ],
+)
+def test_who_sets_a_cgroups_limit(cgroup, runtime):
+    assert limited_by(cgroup) == runtime

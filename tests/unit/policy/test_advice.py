@@ -60,6 +60,8 @@ def test_fix_refuses_options_that_contradict_each_other(options):
     [
         ("kubernetes", "resources.limits.memory to 1224Mi"),
         ("docker", "--shm-size=1g --memory=1224m"),
+        ("quadlet", "PodmanArgs=--shm-size=1g --memory=1224m"),
+        ("ecs", "Size to 1024 in the task definition. Also set the container's memory to 1224 "),
         ("slurm", "--mem=1224M"),
         ("systemd", "MemoryMax=1224M"),
     ],
@@ -72,6 +74,20 @@ def test_a_memory_limit_is_raised_with_the_size_only_where_it_would_bind(runtime
     assert raised in resize(200 * 2**20)
     assert resize(16 * 2**30) == resize(None)
     assert "memory limit" not in resize(None)
+
+
+@pytest.mark.parametrize("runtime", ["slurm", "pbs", "systemd", None])
+def test_a_container_inside_another_workload_is_told_its_own_flag(runtime):
+    mount = replace(PRIVATE, workload=Workload("job", runtime=runtime))
+    assert "--shm-size=1g" in advice.resize(replace(mount, source="shm"), 1)
+    assert "--shm-size" not in advice.resize(replace(mount, source="tmpfs"), 1)
+
+
+def test_a_limit_on_the_unit_around_a_container_is_raised_there():
+    workload, unit = Workload("job", runtime="quadlet"), "/system.slice/train.service"
+    mount = replace(PRIVATE, workload=workload, memory_limit=2**30, limited=unit)
+    assert "MemoryMax=2048M" in advice.resize(mount, 1)
+    assert "MemoryMax=2048M" in advice.more_memory(workload, unit, 2**30, 1)
 
 
 def test_no_text_suggests_linger_without_a_user():

@@ -80,6 +80,15 @@ def test_a_limit_above_the_workload_is_named_as_such():
     assert "cgroup /kubepods" in judge(oom.Usage(OWN, GIB, 190 * MIB), kill=kill).advice
 
 
+@pytest.mark.parametrize(("owner", "is_blamed"), [(1500, True), (0, False)])
+def test_a_user_who_copies_a_containers_id_cannot_pin_a_kill_on_it(owner, is_blamed):
+    scope = "container:aaaaaaaaaaaa"
+    mount = replace(OWN, scope=scope, workload=Workload(scope, 7, "docker", owner=owner))
+    victim = replace(VICTIM, workload=Workload(scope, None, "docker", owner=1500))
+    usage = oom.Usage(mount, GIB, 190 * MIB, [Process(9, workload=mount.workload)])
+    assert bool(judge(usage, kill=replace(KILL, victim=victim))) == is_blamed
+
+
 def test_a_mount_that_was_never_found_is_a_guess_and_only_for_a_young_container():
     young = replace(KILL, began=1999)
     incident = judge(oom.Usage(NODE, GIB), kill=young)
