@@ -79,6 +79,7 @@ def facts_inside(root: str, path: str) -> MountFacts:
     process = processes.running(pid)
     workload = process.workload if process else None
     scope = workload.name if workload and workload.is_job else f"pid:{pid}"
-    limit = memory_limits.of_workload(pid)
-    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole, memory_limit=limit)
+    source = entries[0].source if entries else None
+    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole, source=source)
+    mount = memory_limits.with_limit(mount, pid)
     return MountFacts(path, mount, mode, read_only, entries[0].filesystem if entries else None)
