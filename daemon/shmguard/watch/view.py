@@ -41,6 +41,7 @@ class View:
     remedies: Counter[str] = field(default_factory=Counter)  # uses of each
     jobs_saved: JobsSaved = field(default_factory=JobsSaved)
     parties: Parties = field(default_factory=Parties)
+    damaged_rows: set[int] = field(default_factory=set)  # of the history: a hash of each
     parts_up: dict[str, bool] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)  # by subject, such as "config"
     countdown: Countdown = field(default_factory=Countdown)
