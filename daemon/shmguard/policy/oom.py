@@ -38,7 +38,7 @@ class Usage:
 
 
 def is_notable(report: OomReport) -> bool:
-    return report.shared >= NOTABLE_SHARE * report.limit
+    return report.shared >= NOTABLE_SHARE * report.limit > 0
 
 
 def _is_victims(seen: Workload | None, victim: Process) -> bool:
