@@ -9,11 +9,11 @@ _lock = threading.Lock()
 _steps: list[tuple[float, float]] = []  # when, on the monotonic clock, and by how much
 
 
-def _boot_time() -> float:
+def boot_time() -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-BOOT_TIME = _boot_time()  # as the wall clock had it at our start
+BOOT_TIME = boot_time()  # as the wall clock had it at our start
 
 
 def steady() -> float:
@@ -25,7 +25,7 @@ def steps() -> list[tuple[float, float]]:
     with _lock:
         known = BOOT_TIME + sum(by for _, by in _steps)
         # Twice, because a pause between the readings of the two clocks looks like a step.
-        step = min(_boot_time() - known, _boot_time() - known, key=abs)
+        step = min(boot_time() - known, boot_time() - known, key=abs)
         if abs(step) > _STEP_SECONDS:
             _steps.append((time.monotonic(), step))
         return list(_steps)

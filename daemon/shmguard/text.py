@@ -3,10 +3,16 @@
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
+# A file's owner can set any time, and datetime has only the years 1 to 9999.
+_FIRST_TIME, _LAST_TIME = -62_135_510_400, 253_402_214_400
+
 
 def unicode(name: str) -> str:
     """A name fit for JSON and SQL: bytes that are not UTF-8 become \\xNN."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    try:
+        return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:  # half a surrogate pair, which JSON can spell
+        return name.encode(errors="backslashreplace").decode()
 
 
 def printable(name: str) -> str:
@@ -17,11 +23,11 @@ def printable(name: str) -> str:
 
 
 def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
         if abs(count) < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1024
-    return f"{count:.1f} TiB"
+    return f"{count:.1f} EiB"
 
 
 def span(seconds: float) -> str:
@@ -32,7 +38,7 @@ def span(seconds: float) -> str:
 
 
 def timestamp(epoch: float) -> str:
-    moment = datetime.fromtimestamp(epoch, timezone.utc)
+    moment = datetime.fromtimestamp(max(_FIRST_TIME, min(epoch, _LAST_TIME)), timezone.utc)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from shmguard import paths, text
@@ -77,11 +77,15 @@ def history_files(state_dir: Path | None) -> list[Path]:
     )
 
 
+@cache  # to open it is to check all of it
+def _opened(file: Path) -> History:
+    return History(file, read_only=True)
+
+
 @contextlib.contextmanager
 def _reading(file: Path) -> Iterator[History]:
     try:
-        with contextlib.closing(History(file, read_only=True)) as history:
-            yield history
+        yield _opened(file)
     except (sqlite3.Error, TooNewError) as error:
         raise ShmguardError(f"cannot read {file}: {error}") from None
 

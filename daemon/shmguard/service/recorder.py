@@ -96,16 +96,16 @@ class Recorder:
         return not same or not self.history.has_current_format()
 
     def _open(self) -> None:
-        path = self._state_dir / FILE_NAME
+        path, damaged = self._state_dir / FILE_NAME, self._view.damaged_rows
         try:
             self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = self._lock or self._take_lock()
-            self.history = History(path)
+            self.history = History(path, damaged=damaged)
             self._opened = path.stat()
         except (OSError, sqlite3.Error):
             if self.history.path is None and path.exists():
                 with contextlib.suppress(sqlite3.Error):  # the past can still be shown
-                    self.history = History(path, read_only=True)
+                    self.history = History(path, read_only=True, damaged=damaged)
             raise
 
     def _take_lock(self) -> int:
@@ -160,7 +160,7 @@ class Recorder:
             if self._lock:
                 os.close(self._lock)  # to be taken again, as its file may have gone too
             self._lock = self._opened = None
-        if self._opened is None:
+        if is_new := self._opened is None:
             self._open()
         incidents, peaks = list(self._waiting), dict(self._peaks)
         if incidents or peaks:
@@ -180,6 +180,8 @@ class Recorder:
             self._trimmed_at = time.monotonic()
             if self._lock:
                 os.utime(self._lock)
+        if is_new:
+            self.history.check()
         if self._dropped:
             log.warning(
                 "%s could not wait for the history.", text.plural(self._dropped, "incident")

@@ -105,7 +105,9 @@ def test_a_state_disk_that_is_read_only(box):
     assert recorded(daemon) == ["before", "waiting"]
 
 
-@pytest.mark.parametrize(("step", "words"), [(400 * DAY, "ahead by 400 d"), (-DAY, "back by 24 h")])
+@pytest.mark.parametrize(
+    ("step", "words"), [(400 * DAY, "ahead by 400 d"), (-60 * DAY, "back by 60 d")]
+)
 def test_a_step_of_the_clock(box, step, words):
     library, offset, program = (box.scratch / name for name in ("clock.so", "offset", "stepped"))
     quietly("gcc", "-shared", "-fPIC", "-o", library, CHECKOUT / "tests/jobs/stepped_clock.c")
@@ -130,6 +132,11 @@ def test_a_step_of_the_clock(box, step, words):
     assert daemon.cli_json("reap", "--apply")["orphans"] == []
     assert (box.shm / "psm_0123abcd").exists()
     daemon.stop()  # which trims the history
+    daemon.start()  # with the clock still wrong
+    daemon.stop()
+    offset.write_bytes(bytes(8))
+    daemon.start()
+    daemon.stop()
     with contextlib.closing(sqlite3.connect(daemon.state_dir / "history.db")) as history:
         assert history.execute("SELECT name FROM names ORDER BY 1").fetchall() == [
             ("after",),
