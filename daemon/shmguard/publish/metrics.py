@@ -250,6 +250,11 @@ DEFINITIONS = (
         lambda view: view.ledger.overflows if view.ledger else 0,
     ),
     _one(
+        "history_damaged_rows",
+        "Damaged rows that the daemon has found in the history, and leaves out.",
+        lambda view: len(view.damaged_rows),
+    ),
+    _one(
         "census_timestamp_seconds",
         "When the last census ended, in Unix time.",
         lambda view: view.census.time if view.census else None,
