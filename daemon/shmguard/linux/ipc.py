@@ -20,11 +20,14 @@ GETZCNT = 15
 
 SEMAPHORES_ASKED = 256  # of one set, by what asks at every look
 
+# After any other error, an empty list would pass for the removal of every object.
+_NOT_THERE = FileNotFoundError, NotADirectoryError, PermissionError
+
 
 def _sysv(kind: str) -> Iterator[IpcObject]:
     try:
         header, *lines = procfs.read(f"/proc/sysvipc/{kind}").splitlines()
-    except OSError:
+    except _NOT_THERE:
         return  # a kernel built without SysV IPC
     columns = header.split()
     for line in lines:
@@ -61,7 +64,7 @@ def _queue_bytes(path: str) -> int:
 def _queues() -> Iterator[IpcObject]:
     try:
         names = os.listdir(MQUEUE_DIR)
-    except OSError:
+    except _NOT_THERE:
         return
     for name in names if names and queue_device() else ():
         with contextlib.suppress(FileNotFoundError):

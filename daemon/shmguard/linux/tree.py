@@ -21,6 +21,8 @@ MAX_PATH = 1024  # of a directory; every name below it repeats that in memory
 _CACHED_TRIES = 16
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 NOT_OURS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EXDEV)  # gone, swapped, or a mount
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+FOR_NOW = (errno.ETIMEDOUT, *SHORTAGES)  # these pass, and do not show that anything is gone
 
 
 class closing:  # noqa: N801 (as in contextlib, whose generators cost several times as much)
@@ -53,8 +55,10 @@ def identify(fd: int) -> MountId:
 
 def space(fd: int) -> Space:
     df = os.fstatvfs(fd)
-    size, free = df.f_blocks * df.f_frsize, df.f_bfree * df.f_frsize
-    return Space(size, size - free, df.f_files, df.f_files - df.f_ffree)
+    # Python reads these unsigned counts as signed, and the mount's owner chooses them.
+    counts = df.f_blocks, df.f_blocks - df.f_bfree, df.f_files, df.f_files - df.f_ffree
+    blocks, used, inodes, inodes_used = (count % 2**64 for count in counts)
+    return Space(blocks * df.f_frsize, used * df.f_frsize, inodes, inodes_used)
 
 
 def set_mode(fd: int, mode: int) -> None:
@@ -107,10 +111,9 @@ def reach(mount: Mount) -> closing:
     for root, path in mount.routes:
         try:
             fd = open_path(root, path)
-        except TimeoutError as error:
-            failure = TimeoutError(*error.args)
-            continue
-        except OSError:
+        except OSError as error:
+            if error.errno in FOR_NOW:
+                failure = OSError(*error.args)
             continue
         with contextlib.suppress(OSError):
             if identify(fd) == mount.id:

@@ -12,6 +12,7 @@ from typing import Any
 # For a newcomer's request to come and be read. A full backlog of silent clients passes in 3 s.
 _ASK_SECONDS = 0.1
 _REPLY_SECONDS = 0.25  # to take a finished answer, before a client counts as idle again
+_RETRY_SECONDS = 0.25
 
 
 class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
@@ -38,6 +39,13 @@ class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
 
     def turn_away(self, request: socket.socket, limit: str) -> None:
         """May tell a client which limit it has met, just before the hang-up. It must not block."""
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            return super().get_request()
+        except OSError:  # out of descriptors. The client stays queued, so poll would never wait
+            time.sleep(_RETRY_SECONDS)
+            raise
 
     def _limit_for(self, peer: Hashable) -> str:
         if list(self._clients.values()).count(peer) >= self.most_per_peer:

@@ -16,6 +16,7 @@ BATCH_SECONDS = 0.01
 _BEAT_SECONDS = 0.5
 _COMPLAINT_SECONDS = 300.0
 _DEAREST_SECONDS = 30.0  # a step that cost more earns no longer rest
+_FAILED_SECONDS = 0.25  # before a step that failed is run again, whoever asks
 _HUNG_SECONDS = 120.0
 _RETRY_SECONDS = 5.0
 
@@ -134,11 +135,12 @@ class Loop:
                 if fd == self._bell.fd:
                     self._bell.wait(0)
                 else:
-                    pause = self.parts.run(*self._readers[fd])
+                    part, drain = self._readers[fd]
+                    # One bad batch must not leave the kernel's queue to overflow.
+                    retry = BATCH_SECONDS if self.parts.up.get(part, True) else _FAILED_SECONDS
+                    pause = self.parts.run(part, drain)
                     self._poller.unregister(fd)
-                    self._resting[fd] = time.monotonic() + (
-                        BATCH_SECONDS if pause is None else pause
-                    )
+                    self._resting[fd] = time.monotonic() + (retry if pause is None else pause)
             for _ in range(len(self._posted)):
                 self.parts.run(*self._posted.popleft())
             self.turned_at = now = time.monotonic()
@@ -197,6 +199,8 @@ class Worker:
             began, cpu = time.monotonic(), self._cpu_time()
             pause = self._parts.run(self._name, self._step)
             ended = time.monotonic()
+            if pause is None:
+                time.sleep(_FAILED_SECONDS)
             cost = min(ended - began, self._cpu_time() - cpu, _DEAREST_SECONDS)
             self._wait(ended, cost, _RETRY_SECONDS if pause is None else pause)
 

@@ -193,13 +193,13 @@ class SpaceWatch:
         try:
             with tree.reach(watch.mount) as fd:
                 now, space = time.monotonic(), tree.space(fd)  # the way there can take time
-        except TimeoutError as error:
+        except FileNotFoundError:
+            return  # it has ended, or its processes have changed: the mount finder will tell
+        except OSError as error:
             if now - watch.gauge.read_at > _BLIND_AFTER_SECONDS:
                 blind_spot = f"how full {watch.mount} is ({error.strerror})"
                 self._view.set_blind_spot(watch.subject, blind_spot)
             return
-        except OSError:
-            return  # it has ended, or its processes have changed: the mount finder will tell
         self._view.set_blind_spot(watch.subject, None)
         if not space.size:  # with no limit df shows no usage, and only a census can tell it
             census = self._view.census

@@ -80,7 +80,7 @@ class Directories:
     def _failed(self, directory: Directory, error: OSError) -> None:
         if error.errno in tree.NOT_OURS:
             self._try_later(directory)
-        elif isinstance(error, TimeoutError):  # the container's root filesystem may come back
+        elif error.errno in tree.FOR_NOW:
             self._unreached[directory] = time.monotonic()
         else:
             directory.index.trouble = f"a directory cannot be watched ({error.strerror})"

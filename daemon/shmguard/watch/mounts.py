@@ -49,7 +49,9 @@ def _sign(facts: MountFacts) -> object:
         with tree.closing(tree.open_path(*route)) as fd:
             status = os.fstat(fd)
             return status.st_dev, status.st_ino, status.st_mode, os.fstatvfs(fd).f_flag
-    except OSError:
+    except OSError as error:
+        if error.errno in tree.SHORTAGES:
+            raise
         return None
 
 
@@ -111,11 +113,11 @@ class MountFinder:
         tables.update(at_once=signs != self._signs)
         if (signs, tables.version) == (self._signs, self._tables_version):
             return False
-        self._signs, self._tables_version = signs, tables.version
         before = self._facts, self._gone
         # The unit's own view does not show a read-only remount of the host's mount.
         own, host = tables.own.entries, tables.init.entries
         by_path = {path: self._facts_of(path, own, host) for path in self._paths}
+        self._signs, self._tables_version = signs, tables.version
         self._facts = list(filter(None, by_path.values()))
         self._gone = tuple(f"{path}: it is gone" for path, one in by_path.items() if not one)
         self._host = {one.mount.id: one.mount for one in self._facts if one.mount}
@@ -151,7 +153,9 @@ class MountFinder:
             with tree.closing(tree.open_path(root, path)) as fd:
                 mount_id, mode = tree.identify(fd), stat.S_IMODE(os.fstat(fd).st_mode)
                 read_only = bool(os.fstatvfs(fd).f_flag & os.ST_RDONLY)
-        except OSError:
+        except OSError as error:
+            if error.errno in tree.SHORTAGES:
+                raise
             return MountFacts(path, None)
         device, stack = mount_id[0], _stack(own, path)
         around = [
