@@ -71,7 +71,7 @@ class UserSearch:
     """Searches ahead of a purge, because a waiter dies the moment that its object is removed."""
 
     def __init__(self) -> None:
-        self._searched_for: dict[str, bool] = {}
+        self._searched_for: dict[tuple[str, int], bool] = {}
         self._due = 0.0
         self._waiters: dict[str, list[Process]] = {}
         self._jobs: dict[int, list[Process]] = {}
@@ -82,7 +82,7 @@ class UserSearch:
 
     def update(self, objects: Collection[IpcObject]) -> dict[str, Users]:
         """It reads processes only if the objects have changed, or one that it found has ended."""
-        wanted = {item.name: _may_be_awaited(item) for item in objects}
+        wanted = {(item.name, item.uid): _may_be_awaited(item) for item in objects}
         found = {p for group in (*self._waiters.values(), *self._jobs.values()) for p in group}
         changed = wanted != self._searched_for or processes.still_running(found) != found
         if changed or time.monotonic() >= self._due:
