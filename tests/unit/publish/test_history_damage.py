@@ -3,7 +3,6 @@
 import os
 import random
 import sqlite3
-import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -22,14 +21,17 @@ TABLES = ("incidents", "names", "peaks", "peak_labels", "runs", "clock")
 KINDS = (Kind.IPC_PURGE, Kind.SPACE_LOW, Kind.OOM_KILL, Kind.IPC_LIMIT)
 
 
-@pytest.fixture(scope="module")
-def sound(tmp_path_factory):
-    path, now = tmp_path_factory.mktemp("history") / "h.db", time.time()
+@pytest.fixture
+def sound(tmp_path_factory, monkeypatch):
+    """The same bytes in every run."""
+    path, now = tmp_path_factory.mktemp("history") / "h.db", 1_800_000_060.5
+    monkeypatch.setattr("time.time", lambda: now)
+    monkeypatch.setattr("time.clock_gettime", lambda _: 60.0)
     first = {one.kind: one for _, one in reversed(list(from_every_rule(JOB)))}
     jobs, hour = ("slurm:1", JOB, "slurm:9", ""), int(now) // 3600 * 3600
     with closing(History(path)) as history:
         history.add(
-            [replace(first[kind], time=now) for kind in KINDS],
+            [replace(first[kind], time=now, id=f"id of {kind}") for kind in KINDS],
             [Peak(hour, "/dev/shm", "host", job, ALICE, MIB, 64 * MIB, "a", "b") for job in jobs],
         )
         ended = now - 9, now, now + 1, "/dev/shm", "host", 64 * MIB, MIB
