@@ -34,7 +34,7 @@ def _workload(pid: int, stat: procfs.Stat) -> Workload:
     controller, found = next(jobs, placed[0])
     cgroup = cgroups.status(directory := cgroups.directory_of(controller, found.cgroup))
     life, owner = (cgroup.st_ino, found.owner or cgroup.st_uid) if cgroup else (None, None)
-    if found.container and (above := cgroups.status(controller, os.path.dirname(found.cgroup))):
+    if found.container and (above := cgroups.status(os.path.dirname(directory))):
         # Whoever was given the cgroup above chose this id, so only their files may name it.
         found = found._replace(owner=found.owner or above.st_uid)
     label = labels.of(found, life, pid, stat.parent)
