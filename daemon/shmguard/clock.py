@@ -35,6 +35,11 @@ def to_wall(steady_time: float) -> float:
     return steady_time + sum(by for _, by in _steps)
 
 
+def from_wall(moment: float) -> float:
+    """On the steady clock, for a moment since the last step."""
+    return steady() - (time.time() - moment)
+
+
 def from_monotonic(moment: float) -> float:
     return time.time() - (time.monotonic() - moment)
 

@@ -44,7 +44,8 @@ class SweepLoop:
         self._identity, self._reporter, self._census_loop = identity, reporter, census_loop
         self._logouts: deque[tuple[int, float, Logind]] = deque()
         self._waiting: dict[int, tuple[Sweep, float]] = {}  # of users with no process, since when
-        self._logout_times: dict[int, float] = {}  # of the lists. inf once new work is on record
+        # Of the lists, on clock.steady as a process's start is. inf once new work is on record.
+        self._logout_times: dict[int, float] = {}
         self._opens = Opens()
         self.worker = Worker(loop.parts, "sweep", self._step, rest=lambda cost: min(20 * cost, 1))
 
@@ -63,7 +64,7 @@ class SweepLoop:
         listed = sweep.list_for(uid, logout, self._mount)
         if self._node_lock.guards():
             self._waiting.pop(uid, None)
-            self._logout_times[uid] = logout
+            self._logout_times[uid] = clock.from_wall(logout)
             sweep.save(listed)
         if running := outliving_logins(read_table(), uid):
             incident = rules.prevented(listed, running, self._spared(uid), self._mount)
@@ -106,13 +107,13 @@ class SweepLoop:
         if uid in self._logout_times:
             return self._logout_times[uid]
         listed = sweep.load(uid)
-        return listed.logout if listed and listed.wanted is None else inf
+        return clock.from_wall(listed.logout) if listed and listed.wanted is None else inf
 
     def _note_new_work(self, uid: int, table: ProcessTable) -> bool:
         """Whether the user has now been found to have started a process since the logout."""
         starts = [one.start_time for one in table.by_uid.get(uid, ())]
         latest = max(filter(None, [*starts, self._identity.last_start(uid)]), default=-inf)
-        if clock.to_wall(latest) < self._logout_times[uid]:
+        if latest < self._logout_times[uid]:
             return False
         if listed := sweep.load(uid):
             ledger, mount = self._view.ledger, self._mount
