@@ -10,6 +10,7 @@ from shmguard.act.audit import Trail
 from shmguard.commands.trail import open_trail
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
+from shmguard.linux import leases
 from shmguard.model.census import Census
 from shmguard.model.deletion import Deletion, Outcome
 from shmguard.model.records import Json, label_json, workload_json
@@ -51,6 +52,8 @@ def run(census: Census, config: Config, order: Order, trail: Trail) -> Json:
         rows += (_row(deletion, name, size, outcome) for name, size in sizes.items())
         freed += outcome.freed
     notes = list(map(text.printable, plan.notes))
+    if rows and not order.apply and (why := leases.why_none()):
+        notes.append(f"--apply would keep every file: {why}.")
     return {
         "applied": order.apply,
         "workload": plan.workload and text.unicode(plan.workload.name),
@@ -73,4 +76,4 @@ def by_itself(directories: list[str], config: Config, order: Order) -> Json:
     census = take_census(mounts, config, seconds=60, reap_ipc=not directories)
     labels.wait()
     report = run(census, config, order, trail)
-    return report | {"notes": [_TIMES_ONLY] if report["orphans"] else []}
+    return report | {"notes": [_TIMES_ONLY, *report["notes"]] if report["orphans"] else []}

@@ -24,6 +24,7 @@ def test_leases_are_a_blind_spot_and_a_reap_says_why_it_keeps_a_file(make_sandbo
     assert blind_spots(Daemon(box)) == []
 
     Puppet(box, "leave('torch_4021_3735928559_0')", uid=BOB).kill()
+    assert "--apply would keep every file" in box.run(OLD, "reap", "--min-age=0").stderr
     reap = "reap", "--min-age=0", "--apply"
     said = box.run(OLD, *reap, check=False).stdout
     assert "Linux 5.3" in said
