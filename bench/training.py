@@ -39,7 +39,10 @@ class Switch:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon, pid = daemon, daemon.process.host_pid
         descriptors = Path(f"/proc/{pid}/fd").iterdir()
-        (number,) = (int(fd.name) for fd in descriptors if "fanotify" in os.path.realpath(fd))
+        groups = (fd.name for fd in descriptors if "fanotify" in os.path.realpath(fd))
+        # The other group has marks on single files, for their opens.
+        info = Path(f"/proc/{pid}/fdinfo")
+        (number,) = (int(n) for n in groups if "fanotify sdev" in (info / n).read_text())
         process = os.pidfd_open(pid)
         self._fanotify = libc.call("syscall", SYS_PIDFD_GETFD, process, number, 0)
         os.close(process)
