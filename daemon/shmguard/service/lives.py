@@ -3,27 +3,36 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 from shmguard.linux.events import FULL_READ, OVERFLOW, Event
 from shmguard.linux.fanotify import Fanotify
-from shmguard.model.records import Life
+from shmguard.model.records import Entry, Life
 from shmguard.policy.orphans import is_outsider
 from shmguard.service.loop import Loop
 from shmguard.watch.directories import STEP_SECONDS, opened
 from shmguard.watch.identity import Identity
-from shmguard.watch.ledger import Ledger, NewName
+from shmguard.watch.ledger import Ledger
+from shmguard.watch.names import Directory
 
 # Nearly all names are gone by this age, and so never get a record.
 _YOUNG_SECONDS = 1.0
 # With so few new names they need not wait, and a hand-over in the first second is seen too.
 _FEW = 8
-_NEVER_EARLY = "pytorch"  # even a slow DataLoader would pay for each batch
+_NEVER_EARLY = {"pytorch"}  # or a DataLoader would pay for each batch
 _NAMES_A_TURN = 200
 _GATHER_SECONDS = 0.05
 _OWN_PID = os.getpid()
+
+
+class _Name(NamedTuple):
+    directory: Directory
+    base: str
+    entry: Entry
 
 
 class Lives:
@@ -40,6 +49,7 @@ class Lives:
     ) -> None:
         self._loop, self._ledger, self._identity = loop, ledger, identity
         self._drain_changes, self._sees_pids = drain_changes, sees_pids
+        self._waiting: deque[_Name] = deque()
         self._timer = loop.timer("lives", self._begin_due)
 
     @cached_property
@@ -49,28 +59,42 @@ class Lives:
         return source
 
     def take_new_names(self) -> None:
-        if new := self._ledger.new_names:
+        ledger = self._ledger
+        if ledger.grown:
             self._timer.due = min(self._timer.due, time.monotonic() + _YOUNG_SECONDS)
-            if len(new) <= _FEW:
-                self._begin([name for name in new if name[2].family != _NEVER_EARLY])
+            if ledger.new_families - _NEVER_EARLY:
+                early = [one for one in self._collect() if one.entry.family not in _NEVER_EARLY]
+                self._begin(early if len(early) <= _FEW else [])
+        ledger.new_families.clear()
+
+    def _collect(self) -> list[_Name]:
+        """Asked of the directories afterwards, so that a name that is gone has cost nothing."""
+        grown = self._ledger.grown
+        new = [_Name(one, *item) for one in grown for item in one.take_new()]
+        grown.clear()
+        self._waiting += new
+        return new
 
     def _begin_due(self) -> float:
-        new, now = self._ledger.new_names, time.monotonic()
-        while new and new[0][2].born <= now - _YOUNG_SECONDS:
-            if time.monotonic() > now + STEP_SECONDS:
-                return 0.0
-            due: list[NewName] = []
-            while new and new[0][2].born <= now - _YOUNG_SECONDS and len(due) < _NAMES_A_TURN:
-                directory, base, entry = name = new.popleft()
-                if directory.entries.get(base) is entry:
-                    due.append(name)
-            self._begin(due)
-        return _YOUNG_SECONDS if new else 3600.0
+        self._collect()
+        waiting, now, young = self._waiting, time.monotonic(), list[_Name]()
+        while waiting and time.monotonic() < now + STEP_SECONDS:
+            names = [waiting.popleft() for _ in range(min(len(waiting), _NAMES_A_TURN))]
+            young += (one for one in names if one.entry.born > now - _YOUNG_SECONDS)
+            self._begin(one for one in names if one.entry.born <= now - _YOUNG_SECONDS)
+        pause = 0.0 if waiting else _YOUNG_SECONDS if young else 3600.0
+        waiting += young
+        return pause
 
-    def _begin(self, names: list[NewName]) -> None:
-        present = (one for one in names if one[0].entries.get(one[1]) is one[2])
-        waiting = (one for one in present if not (one[2].life and one[2].life.watched))
-        for directory, group in groupby(waiting, key=lambda name: name[0]):
+    def _needs_life(self, name: _Name) -> bool:
+        (directory, base, entry), families = name, self._ledger.families
+        if directory.entries.get(base) is not entry or (entry.life and entry.life.watched):
+            return False
+        family = families.by_name.get(entry.family or "") or families.match(directory.path(base))
+        return family.reap and not entry.is_directory
+
+    def _begin(self, names: Iterable[_Name]) -> None:
+        for directory, group in groupby(filter(self._needs_life, names), lambda one: one.directory):
             lives = {}
             for _, base, entry in group:
                 life = lives[base] = entry.life = entry.life or Life()

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 
 from shmguard.linux.events import (
@@ -36,7 +36,6 @@ _MAKER_KEPT_SECONDS, _MOST_MAKERS = 5.0, 100_000
 _BOTH = CREATE | DELETE
 _STEPS = (CREATE, MOVED_TO, MOVED_FROM, DELETE)
 
-NewName = tuple[Directory, str, Entry]
 
 # One process's unlinks on one mount that need no new verdict, by the id of the segment's creator,
 # its family and its owner. The action keeps the creator alive, so no other can get that id.
@@ -75,13 +74,14 @@ class Ledger:
         self.overflows = 0
         self.remembered: dict[tuple[MountId, str, int], Process] = {}  # creators, from the last run
         self.remembered_lives: dict[tuple[MountId, int], Life] = {}  # by inode
-        self.new_names: deque[NewName] = deque()  # that may be reaped, and have no `life` yet
         self.last_shared = 0.0  # when a workload last opened another's segment
-        # The caller resets these three.
+        # The caller resets these four.
         self.touched: set[NameIndex] = set()
         self.new_workload = False  # one has begun to use a mount
+        self.new_families: set[str] = set()  # of the names that were made
         self.new_shared_memory = False  # a name was made that could be a Python SharedMemory
         self._source, self._identity, self._quotas = source, identity, Quotas()
+        self.grown: list[Directory] = []  # those with names for `Directory.take_new`
         self._unlinks: list[Unlink] = []
         self._renames = Renames(self.directories.discard_soon)
         self._visits: dict[tuple[bytes, int], _Visit] = {}
@@ -92,7 +92,7 @@ class Ledger:
 
     def add(self, mount: Mount) -> None:
         """Raises OSError if the mount is gone or cannot be watched."""
-        index = NameIndex(mount, self._quotas, self.directories.discard_soon)
+        index = NameIndex(mount, self._quotas, self.directories.discard_soon, self.grown)
         self.directories.add(index)
         self.indexes[mount.id] = index
 
@@ -126,7 +126,7 @@ class Ledger:
     def apply(self, events: list[Event]) -> None:
         """The hot path. It serves plain creates and allowed unlinks itself."""
         now, log, match = time.monotonic(), self.activity.add, self.families.match
-        visit, last_key, last_pid, new_name = None, b"", 0, self.new_names.append
+        visit, last_key, last_pid = None, b"", 0
         for mask, key, base, pid, token in events:
             if visit is None or pid != last_pid or key != last_key:
                 visit = self._visits.get((key, pid)) or self._visit(key, pid)
@@ -158,8 +158,6 @@ class Ledger:
                     log(unlinked, name)
                     continue
                 directory.add(base, entry := Entry(actor, actor.uid, now, now, inode, family.name))
-                if family.reap:
-                    new_name((directory, base, entry))
                 # Root may give a file away. Anyone else's is their own, and needs no stat.
                 if not inode or actor.uid is None or (actor.uid == 0 and family is OTHER):
                     self.rechecks.expect(directory, base, entry)
@@ -211,6 +209,7 @@ class Ledger:
     ) -> None:
         index = directory.index
         index.families |= families
+        self.new_families |= families
         if who.workload not in index.workloads:
             index.workloads.add(who.workload)
             self.new_workload = True
@@ -288,7 +287,6 @@ class Ledger:
         inferred, uid = actor is None and creator is not None, creator.uid if creator else None
         entry = Entry(creator, uid, now, now, inode, family.name, is_directory, inferred)
         self.rechecks.expect(directory, base, entry)
-        self._follow(directory, base, entry, family)
         directory.index.newest_inode = max(directory.index.newest_inode, inode)
         families = set() if is_directory else {family.name}
         directory.index.families |= families
@@ -302,10 +300,6 @@ class Ledger:
             )
         return entry
 
-    def _follow(self, directory: Directory, base: str, entry: Entry, family: Family) -> None:
-        if family.reap and not entry.is_directory:
-            self.new_names.append((directory, base, entry))
-
     def _guess_creator(self, mount: Mount, name: str, family: Family) -> Process | None:
         pid = family.pid_in(name)
         process = self._identity.of(pid) if pid and pid < 2**31 else None
@@ -317,14 +311,12 @@ class Ledger:
     def _old_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
         index, is_directory = directory.index, stat.S_ISDIR(status.st_mode)
         name = original_name(directory.path(base))
-        family = self.families.match(name, is_directory)
-        index.families.add(family.name)
+        index.families.add(self.families.match(name, is_directory).name)
         index.newest_inode = max(index.newest_inode, status.st_ino)
         creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), time.monotonic()
         creator = creator or self._last_maker(directory, base)
         entry = Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
         entry.life = self.remembered_lives.get((index.mount.id, status.st_ino))
-        self._follow(directory, base, entry, family)
         return entry
 
     def _new_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
@@ -343,9 +335,7 @@ class Ledger:
     ) -> None:
         now, name = time.monotonic(), original_name(directory.path(base))
         entry = left.entry or Entry(None, None, now, now, is_directory=is_directory)
-        family = self.families.match(name, is_directory)
-        entry.seen, entry.family = now, family.name
-        self._follow(directory, base, entry, family)
+        entry.seen, entry.family = now, self.families.match(name, is_directory).name
         self.rechecks.expect(directory, base, entry)
         if name != original_name(left.name):  # or it is a step of shmguard's own deletion
             what = RENAMED, entry.family, directory.index.mount, entry.uid

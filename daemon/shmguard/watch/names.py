@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 from shmguard.linux.tree import is_too_deep
 from shmguard.model.records import Entry, Mount, Process, Workload
@@ -35,7 +36,17 @@ class Directory:
     own event cannot be waited for, because fanotify may have merged that into a later one.
     """
 
-    __slots__ = ("_quota", "directories", "entries", "index", "key", "name", "parent", "tries")
+    __slots__ = (
+        "_added",
+        "_quota",
+        "directories",
+        "entries",
+        "index",
+        "key",
+        "name",
+        "parent",
+        "tries",
+    )
 
     def __init__(
         self, index: "NameIndex", parent: "Directory | None" = None, name: str = ""
@@ -44,7 +55,7 @@ class Directory:
         self.key: bytes | None = None  # what its events carry, once it is followed
         self.entries: dict[str, Entry] = {}
         self.directories: dict[str, Directory] = {}
-        self.tries = 0
+        self.tries = self._added = 0
         self._quota = index.quotas.nested if parent else index.quotas.top
 
     def path(self, base: str) -> str:
@@ -78,7 +89,15 @@ class Directory:
         quota.left -= 1
         quota.taken[uid] += 1
         self.entries[base], entry.charged = entry, uid
+        if not self._added:
+            self.index.grown.append(self)
+        self._added += 1
         return True
+
+    def take_new(self) -> list[tuple[str, Entry]]:
+        """What was added since the last call and is still here, perhaps with some older names."""
+        added, self._added = self._added, 0
+        return list(islice(reversed(self.entries.items()), added))
 
     def put(self, base: str, entry: Entry) -> bool:
         self.pop(base)
@@ -135,9 +154,13 @@ class Entries(Mapping[str, Entry]):
 
 class NameIndex:
     def __init__(
-        self, mount: Mount, quotas: Quotas, on_detached: Callable[[Directory], None]
+        self,
+        mount: Mount,
+        quotas: Quotas,
+        on_detached: Callable[[Directory], None],
+        grown: list[Directory],
     ) -> None:
-        self.mount, self.quotas, self.on_detached = mount, quotas, on_detached
+        self.mount, self.quotas, self.on_detached, self.grown = mount, quotas, on_detached, grown
         self.top = Directory(self)
         self.elsewhere = Directory(self, self.top, UNKNOWN_DIRECTORY)
         self.entries = Entries(self.top)
