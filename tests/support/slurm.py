@@ -1,5 +1,6 @@
 """Debian's Slurm as a cluster of one node, with shmguard's hooks."""
 
+import re
 import shlex
 
 from support.enclosure import FREEZER
@@ -35,18 +36,28 @@ PidFile=/tmp/slurmdbd.pid
 StorageType=accounting_storage/mysql
 StorageUser=slurm
 """
+# Makes the segment NAME of MIB as a library does, and keeps it mapped.
+SEGMENT = """
+import mmap, os, sys, time
+fd, size = os.open("/dev/shm/" + sys.argv[1], os.O_CREAT | os.O_RDWR, 0o600), int(sys.argv[2]) << 20
+os.ftruncate(fd, size)
+mapping = mmap.mmap(fd, size)
+mapping.write(bytes(size))
+print("ready", flush=True)
+time.sleep(3600)
+"""
 
 
 class Slurm:
-    def __init__(self, node, settings="", *, accounting=False):
+    def __init__(self, node, settings="", *, accounting=False, cgroup_v2=False):
         """The node has freezer=True, and the image `slurm`, or `slurmdbd` for `accounting`.
 
-        `settings` are added to slurm.conf.
+        `settings` are added to slurm.conf. With `cgroup_v2` it can be a virtual machine.
         """
         self.node = node
         settings += ACCOUNTING * accounting
         node.write("/etc/slurm/slurm.conf", settings + CONFIG)
-        version = "v1" if FREEZER.exists() else "v2"
+        version = "v1" if FREEZER.exists() and not cgroup_v2 else "v2"
         node.write("/etc/slurm/cgroup.conf", f"CgroupPlugin=cgroup/{version}\n")
         if version == "v1":
             node.run("mount", "-o", "remount,bind,rw", FREEZER)
@@ -61,7 +72,7 @@ class Slurm:
         if accounting:
             self._start_accounting()
         node.run("systemctl", "restart", "slurmctld", "slurmd")
-        wait_for(lambda: self.state() == "idle", what="Slurm's node to come up")
+        node.wait_for(lambda: self.state() == "idle", what="Slurm's node to come up")
 
     def _start_accounting(self):
         self.node.write("/etc/slurm/slurmdbd.conf", SLURMDBD, mode=0o600)
@@ -71,7 +82,15 @@ class Slurm:
             systemctl restart slurmdbd
         """)
         add = ("sacctmgr", "--immediate", "add", "cluster", "test")
-        wait_for(lambda: self.node.run(*add, check=False).returncode == 0, 90, interval=0.3)
+        self.wait_for(lambda: re.search("Adding|already", self._said(*add)), "slurmdbd")
+
+    def _said(self, *command):
+        done = self.node.run(*command, check=False)
+        return done.stdout + done.stderr
+
+    def wait_for(self, condition, what=None):
+        pause = max(0.2, self.node.poll_interval)
+        return wait_for(condition, max(90, self.node.patience), what=what, interval=pause)
 
     def _show_logs(self):
         print(self.node.run("journalctl", "-n", "80", "-u", "slurm*").stdout)
@@ -92,7 +111,7 @@ class Slurm:
         return self.node.run("sbatch", *options, "--wrap", script, uid=uid).stdout.strip()
 
     def output(self, job_id):
-        log = self.node.scratch / f"slurm-{job_id}.out"
+        log = self.node.path(self.node.scratch / f"slurm-{job_id}.out")
         return log.read_text() if log.exists() else ""
 
     def admin_comment(self, job_id, uid):
@@ -101,13 +120,12 @@ class Slurm:
         return self.node.run("sacct", f"--jobs={job_id}", *options, uid=uid).stdout.strip()
 
     def wait_for_output(self, job_id, text):
-        wait_for(
+        self.wait_for(
             lambda: text in self.output(job_id),
-            90,
             what=lambda: f"{text!r} in:\n{self.output(job_id)[-4000:]}",
         )
 
     def wait_for_end(self, job_id):
         """A job stays in the queue until its epilog has run."""
         queue = ("squeue", "--noheader", "--format=%i")
-        wait_for(lambda: job_id not in self.node.run(*queue).stdout.split(), 60, interval=0.2)
+        self.wait_for(lambda: job_id not in self.node.run(*queue).stdout.split())

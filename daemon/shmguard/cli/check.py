@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from pathlib import Path
 
 import click
@@ -11,11 +12,14 @@ from shmguard.commands.client import find_daemon, load_settings
 from shmguard.errors import ShmguardError
 from shmguard.model.kinds import Severity
 from shmguard.model.records import DEV_SHM, Json
+from shmguard.policy.fitness import SHORTAGES
 from shmguard.watch.named import checked_paths
 
 _UNKNOWN = 3  # to Nagios and node-problem-detector alike
 _NPD_BYTES = 80
 _DAEMON_SECONDS = 0.3
+_CENSUS_SECONDS = 4.0
+_SETTLE_SECONDS = 5.0  # for an epilog or a remedy that is already at work
 
 
 class _Check(click.Command):
@@ -27,11 +31,16 @@ class _Check(click.Command):
             sys.exit(_UNKNOWN)  # click's 2 would read as critical
 
 
-def _ask_daemon(socket: Path | None, directories: list[str]) -> Json | None:
+def _ask_daemon(
+    socket: Path | None,
+    directories: list[str],
+    op: str = "conditions",
+    seconds: float = _DAEMON_SECONDS,
+) -> Json | None:
     try:
-        daemon = find_daemon(socket, directories or [os.path.realpath(DEV_SHM)], _DAEMON_SECONDS)
+        daemon = find_daemon(socket, directories or [os.path.realpath(DEV_SHM)], seconds)
         if daemon:
-            return dict(daemon.ask("conditions", _DAEMON_SECONDS, wait=_DAEMON_SECONDS / 2))
+            return dict(daemon.ask(op, seconds, wait=seconds / 2))
     except ShmguardError:
         pass  # a daemon that hangs must not hang the check
     return None
@@ -86,6 +95,7 @@ _FORMATS = {"text": _text, "nagios": _nagios, "npd": _npd}
 @click.command("check", cls=_Check)
 @options.paths
 @click.option("--need", type=options.SIZE, help="Fail unless this much is free.")
+@click.option("--lasting", is_flag=True, help="Fail only on what will not pass by itself.")
 @click.option(
     "--format",
     "style",
@@ -98,6 +108,7 @@ _FORMATS = {"text": _text, "nagios": _nagios, "npd": _npd}
 def command(
     paths: tuple[str, ...],
     need: int | None,
+    lasting: bool,
     style: str,
     as_json: bool,
     config_file: Path | None,
@@ -118,6 +129,12 @@ def command(
         settings = load_settings(config_file, socket, patience=_DAEMON_SECONDS)
         directories = checked_paths(paths)
         result = check.check(settings, directories, need, _ask_daemon(socket, directories))
+        if lasting and check.has_critical(result):
+            time.sleep(_SETTLE_SECONDS)
+            result = check.check(settings, directories, need, _ask_daemon(socket, directories))
+        if lasting and check.has_critical(result, SHORTAGES):
+            status = _ask_daemon(socket, directories, "status", _CENSUS_SECONDS)
+            check.excuse_bursts(result, settings, directories, need, status)
     except (ShmguardError, OSError) as error:
         (output.note if style == "text" else output.say)(f"SHM UNKNOWN - {error}")
         sys.exit(_UNKNOWN)

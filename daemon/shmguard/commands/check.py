@@ -1,12 +1,12 @@
-"""Gathers what `check` reports, within its second."""
+"""Gathers what `check` reports."""
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from shmguard.commands import snapshot
 from shmguard.config import Config
-from shmguard.linux import cgroups, tree
+from shmguard.linux import cgroups, ipc, tree
 from shmguard.model.incident import mount_fault
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, Json, Mount
@@ -15,8 +15,11 @@ from shmguard.policy import advice, fitness
 from shmguard.policy.quotas import CAUSE as QUOTA
 from shmguard.publish import report
 from shmguard.watch import quotas, users
+from shmguard.watch.census import take_census
+from shmguard.watch.mounts import MountFinder
 
 _STAGE_SECONDS = 0.25
+_LASTING_STAGE_SECONDS = 2.0
 _KEYS = ("kind", "severity", "message", "advice")
 # What only a daemon's census can tell. The rest is looked at anew, from where the job would run.
 _FROM_DAEMON = (Kind.LEAK, Kind.STUCK_EXIT, Kind.EXPOSED, Kind.UNDERSIZED, Kind.BAD_MOUNT)
@@ -99,3 +102,23 @@ def check(
     findings += fitness.purging(guard, users.name_or_uid(viewer) if viewer else advice.ANY_USER)
     findings.sort(key=lambda one: -Severity(one["severity"]).rank)
     return {"findings": findings, "blind_spots": blind_spots, "mounts": report.mounts(view)}
+
+
+def has_critical(result: Json, kinds: Collection[str] = tuple(Kind)) -> bool:
+    critical = (one for one in result["findings"] if one["severity"] == Severity.CRITICAL)
+    return any(one["kind"] in kinds for one in critical)
+
+
+def excuse_bursts(
+    result: Json, config: Config, directories: Sequence[str], need: int | None, daemon: Json | None
+) -> None:
+    """Makes a warning of each shortage that ends by itself. `daemon` is its answer to "status"."""
+    mounts = MountFinder(directories or [os.path.realpath(DEV_SHM)]).find().mounts.values()
+    census = take_census(mounts, config, seconds=_LASTING_STAGE_SECONDS)
+    lasting = fitness.lasting_shortages(census, daemon, ipc.limits(), need, config)
+    passing = fitness.SHORTAGES.difference(lasting)
+    for one in result["findings"]:
+        if one["kind"] in passing and one["severity"] == Severity.CRITICAL:
+            one["severity"] = Severity.WARNING
+            one["message"] += " Running work has only just taken that room, so it may pass."
+    result["findings"].sort(key=lambda one: -Severity(one["severity"]).rank)
