@@ -230,6 +230,15 @@ groups:
           action: Run `sudo shmguard check` on the node. It prints the command that repairs the mount.
           runbook: '{{ with query "shmguard:runbook" }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmmountbroken'
 
+      - alert: ShmNodeDrained
+        expr: shmguard_node_drained == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A shmguard hook has drained {{ $labels.instance }}, so it takes no jobs"
+          action: Run `sinfo -R` for the reason, and `sudo shmguard check` on the node for the fix. The node resumes by itself once it is fit.
+          runbook: '{{ with query "shmguard:runbook" }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmnodedrained'
+
       - alert: ShmMountMisconfigured
         expr: shmguard_conditions{kind="bad_mount", severity="warning"} > 0
         for: 5m

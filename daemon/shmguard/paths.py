@@ -10,6 +10,8 @@ import yaml
 
 RUN_DIR = Path("/run/shmguard")
 SERVICE_SOCKET = RUN_DIR / "query.sock"
+# Each exists while the node is drained. shmguard.nhc makes its own.
+DRAINED_BY_SLURM_HOOK, DRAINED_BY_NHC = RUN_DIR / "drained", RUN_DIR / "drained-by-nhc"
 SERVICE_STATE_DIR = Path("/var/lib/shmguard")
 
 

@@ -29,6 +29,7 @@ port 10077 of all addresses. Removing it undoes both.
 COPIES = {
     "config/config.yaml": "etc/shmguard/config.yaml",
     "systemd/shmguard.service": "usr/lib/systemd/system/shmguard.service",
+    "systemd/shmguard-resume.service": "usr/lib/systemd/system/shmguard-resume.service",
     "systemd/shmguard.tmpfiles": "usr/lib/tmpfiles.d/shmguard.conf",
     "systemd/shmguard.catalog": "usr/lib/systemd/catalog/shmguard.catalog",
     "config/alerts.yaml": f"{DOC}/examples/alerts.yaml",

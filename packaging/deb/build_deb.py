@@ -14,6 +14,7 @@ HERE = Path(__file__).resolve().parent
 SCRIPTS = ("preinst", "postinst", "prerm", "postrm")
 DEBIANS_PLACES = {
     "usr/lib/systemd/system/shmguard.service": "lib/systemd/system/shmguard.service",
+    "usr/lib/systemd/system/shmguard-resume.service": "lib/systemd/system/shmguard-resume.service",
     "usr/share/zsh/site-functions/_shmguard": "usr/share/zsh/vendor-completions/_shmguard",
 }
 

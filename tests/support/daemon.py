@@ -146,7 +146,7 @@ class Service(Shmguard):
         )
         node.sh(f"""
             cd {SOURCES}/systemd
-            install -m 644 shmguard.service /usr/lib/systemd/system/
+            install -m 644 *.service /usr/lib/systemd/system/
             install -m 644 shmguard.tmpfiles /usr/lib/tmpfiles.d/shmguard.conf
             install -m 644 shmguard.catalog /usr/lib/systemd/catalog/
             systemd-tmpfiles --create shmguard.conf

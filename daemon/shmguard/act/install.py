@@ -24,13 +24,19 @@ from shmguard.policy.guard import decide
 
 SERVICE = "shmguard.service"
 UNIT = Path("/etc/systemd/system", SERVICE)
+RESUME_UNIT = UNIT.with_name("shmguard-resume.service")
 TMPFILES = Path("/etc/tmpfiles.d/shmguard.conf")
 CATALOG = Path("/usr/local/lib/systemd/catalog/shmguard.catalog")
 CONFIG = config.DEFAULT_FILE
 HEADER = "# Written by `shmguard install`, which overwrites any edit.\n"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_SOURCES = {UNIT: SERVICE, TMPFILES: "shmguard.tmpfiles", CATALOG: "shmguard.catalog"}
+_SOURCES = {
+    UNIT: SERVICE,
+    RESUME_UNIT: RESUME_UNIT.name,
+    TMPFILES: "shmguard.tmpfiles",
+    CATALOG: "shmguard.catalog",
+}
 _PACKAGED_UNITS = (Path("/usr/lib/systemd/system", SERVICE), Path("/lib/systemd/system", SERVICE))
 _PACKAGED_PROGRAM = "=/usr/bin/shmguard "  # in ExecStart= and ExecReload=
 _HIDDEN_DIRECTORIES = ("/tmp", "/var/tmp")  # by the unit's PrivateTmp=

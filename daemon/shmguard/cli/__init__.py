@@ -22,6 +22,8 @@ COMMANDS = (
     "peaks",
     "reap",
     "notify",
+    "drain",
+    "resume",
     "fix",
     "guard",
     "sweeps",

@@ -1,4 +1,4 @@
-"""What Slurm says of a job, in an epilog's environment and through its commands."""
+"""What Slurm says of a job or this node, in a hook's environment and through its commands."""
 
 import os
 import re
@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shmguard.errors import ShmguardError
-
-_COMMAND_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,13 @@ class Details:
     error_files: tuple[str, ...]  # where its error output may be; none for srun and salloc
 
 
+@dataclass(frozen=True)
+class Node:
+    name: str
+    reason: str  # "none" while it is in service
+    reboots: bool  # someone has asked for that, and it may be draining for it
+
+
 def ended_job(env: Mapping[str, str] = os.environ) -> Job:
     for key in ("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID"):
         if not re.fullmatch("[0-9]+", env.get(key, "")):
@@ -47,20 +52,20 @@ def ended_job(env: Mapping[str, str] = os.environ) -> Job:
     )
 
 
-def run(*command: str) -> str:
+def run(*command: str, seconds: int = 10) -> str:
     try:
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
-            timeout=_COMMAND_SECONDS,
+            timeout=seconds,
             check=False,
         )
     except OSError as error:
         raise ShmguardError(f"cannot run {command[0]}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise ShmguardError(f"{command[0]} gave no answer in {_COMMAND_SECONDS} s") from None
+        raise ShmguardError(f"{command[0]} gave no answer in {seconds} s") from None
     if done.returncode:
         said = os.fsdecode(done.stderr or done.stdout)
         raise ShmguardError(f"{command[0]} failed: {' '.join(said.split())[:300]}")
@@ -95,7 +100,8 @@ def parse_details(job: Job, shown: str) -> Details:
     values = {"%": "%", "j": job.id, "J": job.id, "n": "0", "t": "0", "s": "batch"}
     values["N"] = socket.gethostname().partition(".")[0] if host == job.node else host
     values |= {"A": array[1], "a": array[2]} if array else {"A": job.id}
-    path = field("StdErr", "/.*")
+    # From 25.11, StdErr is blank unless the job has set it.
+    path = field("StdErr", "/.*") or field("StdOut", "/.*")
     files = tuple(dict.fromkeys([_expanded(path, values), path])) if path else ()
     # Of a job that is being requeued, Slurm shows when its next run may begin and end.
     times = re.search(r"^ +StartTime=([0-9]+) EndTime=([0-9]+)", record, re.MULTILINE)
@@ -106,6 +112,31 @@ def parse_details(job: Job, shown: str) -> Details:
 def details(job: Job) -> Details:
     """One call to the controller."""
     return parse_details(job, run("scontrol", "show", "job", job.id))
+
+
+def this_node() -> Node:
+    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    shown = run("sinfo", "--noheader", "--all", "--Node", f"--nodes={name}", "--format=%T %E")
+    state, _, reason = shown.partition("\n")[0].partition(" ")
+    return Node(name, reason, reboots=state.endswith(("@", "^")) or state.startswith("reboot"))
+
+
+def held_by_prolog(job_id: str) -> list[str] | None:
+    """What Slurm holds of this job after a failed prolog. None until it has dealt with the job."""
+    options = "--noheader", "--all", "--array", "--format=%A %i %T %r"
+    try:
+        rows = [
+            row.split(" ", 3) for row in run("squeue", f"--jobs={job_id}", *options).splitlines()
+        ]
+    except ShmguardError as error:
+        if "Invalid job id" in str(error):
+            return []
+        raise
+    # The id of an array's last task brings up all its tasks, and a leader's all parts of its job.
+    rows = [row for row in rows if row[0] == job_id or "+" in row[1]]
+    if any(state in ("RUNNING", "CONFIGURING", "COMPLETING") for _, _, state, _ in rows):
+        return None
+    return [name for _, name, _, why in rows if re.match("launch.fail.*requeued.held", why)]
 
 
 def admin_comment(job: Job, accounting_id: str) -> str | None:

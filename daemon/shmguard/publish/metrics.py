@@ -1,5 +1,6 @@
 """The Prometheus collector. No label holds a pid or a segment's name, and all are bounded."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +15,7 @@ from shmguard.model.families import OTHER
 from shmguard.model.incident import Party
 from shmguard.model.kinds import Kind, Remedy, Severity, row
 from shmguard.model.records import HOST, GuardState, Json, State
+from shmguard.paths import DRAINED_BY_NHC, DRAINED_BY_SLURM_HOOK
 from shmguard.policy.parties import MAX_PARTIES
 from shmguard.publish import report
 from shmguard.watch.activity import Activity
@@ -224,6 +226,11 @@ DEFINITIONS = (
         lambda s: _by_kind(
             _LASTING, Counter((one.kind, one.severity) for one in s.view.conditions.active())
         ),
+    ),
+    _one(
+        "node_drained",
+        "1 while a Slurm hook or the NHC check keeps jobs off the node.",
+        lambda _: any(map(os.path.exists, (DRAINED_BY_SLURM_HOOK, DRAINED_BY_NHC))),
     ),
     _one(
         "logind_remove_ipc",

@@ -2,20 +2,19 @@
 
 import json
 import os
-import re
 import shlex
 
 import pytest
 
+from shmguard.paths import DRAINED_BY_NHC
 from support.cache import CHECKOUT
 from support.host import ALICE, SOURCES, job
 from support.manual import examples
-from support.slurm import Slurm
+from support.slurm import SEGMENT, Slurm
 from support.waiting import wait_for
 
 HOOKS = SOURCES / "packaging/slurm"
 CREATED = "shmguard_segments_created_total"
-FILL = "mount -o remount,size=1M /dev/shm; fallocate --length 1M /dev/shm/filler"
 
 # Leaves a segment that nobody holds, and beside it a file of the user's own.
 LEAKER = """
@@ -78,7 +77,7 @@ def test_the_manuals_drill_shows_that_the_epilog_runs(slurm):
     wait_for(lambda: "psm_0123abcd" in shmguard.cli("events", "--kind", "reaped").stdout)
 
 
-def test_only_an_unfit_mount_drains_the_node(slurm):
+def test_a_shmguard_that_is_absent_or_broken_drains_nothing(slurm):
     node = slurm.node
 
     def assert_a_job_runs():
@@ -87,49 +86,12 @@ def test_only_an_unfit_mount_drains_the_node(slurm):
         assert slurm.output(job_id) == "ran\n"
         wait_for(lambda: slurm.state() == "idle", what=slurm.reason)
 
-    def check_health():
-        node.run("env", "--ignore-environment", "SLURMD_NODENAME=node", HOOKS / "healthcheck")
-        return slurm.reason()
-
     assert_a_job_runs()  # with no shmguard at all
-    shmguard = node.install_shmguard("guard: [", start=False)
+    node.install_shmguard("guard: [", start=False)
     assert_a_job_runs()  # with no daemon, and a broken config
     (entry,) = wait_for(lambda: node.journal("--identifier=shmguard-epilog"))
     assert "config.yaml" in entry["MESSAGE"]
     assert node.journal("--identifier=shmguard-prolog") == []  # its check went on
-
-    shmguard.write_config({})
-    node.sh(FILL)
-    assert check_health().startswith("shmguard: ")
-    assert slurm.state() == "drained"
-    (node.shm / "filler").unlink()
-    assert check_health() == "none"
-
-    node.write(
-        "/usr/local/bin/shmguard", printing(f"SHM CRITICAL - {ODD_NAME * 9} | x"), mode=0o755
-    )
-    assert re.fullmatch(r"shmguard: unit:[\w ./:=-]{195}", check_health())
-    node.run("rm", "/usr/local/bin/shmguard")
-    assert check_health() == "none"
-
-    node.sh(FILL)
-    job_id = slurm.submit("echo", "ran", uid=ALICE)
-    wait_for(lambda: slurm.reason() == "Prolog error", what=slurm.reason)
-    assert "ran" not in slurm.output(job_id).split()
-    wait_for(lambda: "100% full" in str(node.journal("--identifier=shmguard-prolog")))
-    assert check_health() == "Prolog error"
-    (node.shm / "filler").unlink()
-    assert check_health() == "Prolog error"
-
-    def priority():
-        return node.run("squeue", "--noheader", "--format=%T %Q", f"--job={job_id}").stdout
-
-    wait_for(lambda: priority() == "PENDING 0\n", what=priority)  # which is a hold
-    node.run("scontrol", "update", "NodeName=node", "State=RESUME")
-    wait_for(lambda: slurm.state() == "idle", what=slurm.reason)
-    assert priority() == "PENDING 0\n"
-    node.run("scontrol", "release", job_id)
-    assert priority() != "PENDING 0\n"
 
 
 def test_the_epilog_finds_a_job_whose_cgroup_has_only_its_sluid(node):
@@ -151,18 +113,24 @@ def test_the_epilog_finds_a_job_whose_cgroup_has_only_its_sluid(node):
     assert node.journal("--identifier=shmguard-epilog") == []  # though slurm:7 matched nothing
 
 
-def test_the_snippets_for_nhc_and_npd_fail_on_a_full_mount_only(sandbox):
+def test_the_snippets_for_nhc_and_npd_fail_on_leftovers_and_not_on_a_burst(sandbox):
     monitor = json.loads((CHECKOUT / "packaging/health/node-problem-detector.json").read_text())
     (rule,) = monitor["rules"]
     npd = (os.path.basename(rule["path"]), *rule["args"])
     # NHC is not in Debian. `die` is all that a check uses of it.
     snippet = shlex.quote(str(SOURCES / "packaging/health/shmguard.nhc"))
     nhc = ("bash", "-c", f'die() {{ echo "$2"; }}; . {snippet}; check_shmguard "$@"', "nhc")
+    alert = sandbox.path(DRAINED_BY_NHC)
 
-    assert sandbox.run(*nhc).stdout == ""
     assert sandbox.run(*nhc, "--need", "900T", check=False).returncode == 1
+    assert alert.exists()
+    sandbox.sh("mount -o remount,size=100M /dev/shm")
+    burst = sandbox.spawn("python3", "-c", SEGMENT, "nccl-Ab3xYz", 97)
+    burst.wait_for_output("ready")
+    assert sandbox.run(*nhc).stdout == ""
+    assert not alert.exists()
     sandbox.run(*npd)
-    sandbox.sh(FILL)
+    burst.kill()
     for command in (nhc, npd):
         done = sandbox.run(*command, check=False)
         assert (done.returncode, "/dev/shm" in done.stdout) == (1, True)

@@ -26,7 +26,7 @@ def test_each_alert_has_a_severity_a_summary_a_first_step_and_a_section_in_the_r
         assert rule["annotations"]["summary"]
         assert rule["annotations"]["action"]
         assert rule["annotations"]["runbook"] == link + name.lower()
-        is_about_jobs = not name.startswith(("Shmguard", "ShmUnguarded"))
+        is_about_jobs = not name.startswith(("Shmguard", "ShmUnguarded", "ShmNodeDrained"))
         assert ("description" in rule["annotations"]) == is_about_jobs, name
         for words in (f"**{rule['labels']['severity'].title()}.**", "- Confirm:", "- Fix:"):
             assert words in sections[name], name
