@@ -30,6 +30,10 @@ def last_hook() -> tuple[list[str], dict[str, str]]:
     return options, environment
 
 
+def forget_hook() -> None:
+    _HOOK.unlink(missing_ok=True)
+
+
 def remember_refused(job: int) -> None:
     files.write(_REFUSED / str(job), "")
 

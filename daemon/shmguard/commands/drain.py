@@ -47,7 +47,7 @@ def resume(say: Callable[[str], None]) -> bool:
     options, environment = act.last_hook()
     os.environ.update(environment)
     if not (environment or shutil.which("sinfo")):
-        return True  # no hook has run here, and there is no Slurm to ask
+        return True  # no hook has left its PATH, and there is no Slurm to ask
     node = slurm.this_node()
     ours = node.reason.startswith(act.OUR_REASON)
     # The site's own prolog gets that reason too, so such a node is never resumed.
@@ -68,3 +68,4 @@ def resume(say: Callable[[str], None]) -> bool:
 def wait_to_resume(say: Callable[[str], None]) -> None:
     while not resume(say):
         time.sleep(_PAUSE_SECONDS)
+    act.forget_hook()  # its PATH may be out of date by the next boot

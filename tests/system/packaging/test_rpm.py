@@ -25,10 +25,12 @@ def test_it_has_the_files_of_the_deb(rpm, tmp_path):
 
     assert in_rpm - in_deb == {
         "/usr/lib/systemd/system/shmguard.service",
+        "/usr/lib/systemd/system/shmguard-resume.service",
         "/usr/share/zsh/site-functions/_shmguard",
     }
     assert in_deb - in_rpm == {
         "/lib/systemd/system/shmguard.service",
+        "/lib/systemd/system/shmguard-resume.service",
         "/usr/share/zsh/vendor-completions/_shmguard",
         "/usr/share/doc/shmguard/changelog.gz",
         "/usr/share/doc/shmguard/copyright",

@@ -68,6 +68,7 @@ def test_a_burst_drains_nothing_and_leftovers_drain_until_they_are_gone(slurm, s
     assert (slurm.reason(), shmguard.metric(DRAINED)) == ("none", 0)
     assert queue(slurm)[neighbour] == "RUNNING"
     wait_for_resumer(slurm)
+    assert not node.path("/var/lib/shmguard/slurm-hook.json").exists()
 
 
 def test_a_drain_outlasts_a_reboot_and_only_the_refused_job_is_released(slurm, shmguard):
@@ -75,7 +76,7 @@ def test_a_drain_outlasts_a_reboot_and_only_the_refused_job_is_released(slurm, s
     array = slurm.submit("echo", "ran", uid=BOB, options=["--array=0-1", "--hold"])
     node.run("mount", "-o", "remount,ro", "/dev/shm")
     node.run("scontrol", "release", f"{array}_1")
-    slurm.wait_for(lambda: "Released" in str(node.journal(f"--unit={RESUMER}")))
+    slurm.wait_for(lambda: f"Released job {array}_1" in str(node.journal(f"--unit={RESUMER}")))
     assert queue(slurm) == {f"{array}_0": "HELD", f"{array}_1": "PENDING"}
     assert slurm.reason().startswith("shmguard: /dev/shm is read-only")
 
