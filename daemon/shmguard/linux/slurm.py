@@ -85,7 +85,8 @@ def parse_details(job: Job, shown: str) -> Details:
     start = re.search(rf"^JobId={job.id} ", shown, re.MULTILINE)
     if not start:
         raise ShmguardError(f"scontrol does not show job {job.id}")
-    record = shown[start.start() :].partition("\n\n")[0]
+    # Not any empty line ends it: SubmitLine has the whole script of an `sbatch --wrap`.
+    record = shown[start.start() :].partition("\n\nJobId=")[0]
     array = re.match(r"\S+ ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) ", record)
     part = re.match(r"\S+ HetJobId=([0-9]+) HetJobOffset=([0-9]+) ", record)
     accounting_id = "_".join(array.groups()) if array else job.id
