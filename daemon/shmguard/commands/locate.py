@@ -74,7 +74,7 @@ def locate(asked: Question, given: Given, socket: Path | None, state_dir: Path |
     if typed:
         found = records.find([typed], moment)
         if not found and (job := origin.slurm_job(typed)) and (accounted := sacct.look_up(job)):
-            found = records.find([accounted.job], moment) if accounted.job != job else None
+            found = records.find([name for name in accounted.names if name != job], moment)
     else:
         is_word = sighting.symptom == UNRECOGNISED and sighting.names
         found = records.find(

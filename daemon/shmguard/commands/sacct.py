@@ -8,7 +8,9 @@ _SECONDS = 5.0
 
 
 class Accounted(NamedTuple):
-    job: str  # the id in its cgroup, which for a task of an array is not the one that users see
+    # What its cgroup may be named after: an id that for a task of an array is not the one that
+    # users see, or its SLUID.
+    names: list[str]
     ended: float | None
     nodes: str  # in Slurm's short form
     node_names: list[str]
@@ -22,6 +24,13 @@ def _lines(*command: str) -> list[str]:
     return done.stdout.splitlines()
 
 
+def _sluids(job: str) -> list[str]:
+    try:
+        return _lines("sacct", "-nXP", "-j", job, "-o", "OriginalSLUID")
+    except subprocess.CalledProcessError:
+        return []  # an older Slurm
+
+
 def look_up(job: str) -> Accounted | None:
     """None if there is no Slurm, no accounting, or no such job that has had a node."""
     try:
@@ -30,6 +39,6 @@ def look_up(job: str) -> Accounted | None:
         if nodes == "None assigned":
             return None
         names = _lines("scontrol", "show", "hostnames", nodes)
-        return Accounted(raw, float(end) if end.isdigit() else None, nodes, names)
+        return Accounted([raw, *_sluids(job)], float(end) if end.isdigit() else None, nodes, names)
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
