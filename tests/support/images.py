@@ -3,6 +3,7 @@
 tests/images/NAME.txt lists the packages of an image. `from OTHER` names the image below it, and
 `download OTHER` puts that image's packages into apt's cache without installing them.
 `also SUITE` lets apt take the packages from that suite too.
+`disable UNIT,UNIT` keeps those from starting at boot.
 An image with no `from` is debootstrapped, from Debian 12 unless `suite NAME` says otherwise.
 """
 
@@ -49,6 +50,7 @@ def layers(name):
         return [cached(entry, (suite, packages), lambda to: _bootstrap(to, suite, packages))]
     below = layers(directives["from"])
     downloads = _read_recipe(directives["download"])[0] if "download" in directives else []
+    disabled = directives["disable"].split(",") if "disable" in directives else []
 
     def build(directory):
         (directory / "usr/sbin").mkdir(parents=True)
@@ -62,8 +64,10 @@ def layers(name):
                 run_in_layer(directory, below, *debian.APT_INSTALL, *packages)
             if downloads:
                 run_in_layer(directory, below, *debian.APT_INSTALL, "--download-only", *downloads)
+        if disabled:
+            run_in_layer(directory, below, "systemctl", "disable", *disabled)
 
-    return [cached(entry, (below[0].name, packages, downloads), build), *below]
+    return [cached(entry, (below[0].name, packages, downloads, *disabled), build), *below]
 
 
 def overlay_options(lower, upper, work):
