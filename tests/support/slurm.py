@@ -1,6 +1,5 @@
 """Debian's Slurm as a cluster of one node, with shmguard's hooks."""
 
-import re
 import shlex
 
 from support.enclosure import FREEZER
@@ -39,6 +38,7 @@ StorageUser=slurm
 # Makes the segment NAME of MIB as a library does, and keeps it mapped.
 SEGMENT = """
 import mmap, os, sys, time
+
 fd, size = os.open("/dev/shm/" + sys.argv[1], os.O_CREAT | os.O_RDWR, 0o600), int(sys.argv[2]) << 20
 os.ftruncate(fd, size)
 mapping = mmap.mmap(fd, size)
@@ -63,11 +63,11 @@ class Slurm:
             node.run("mount", "-o", "remount,bind,rw", FREEZER)
         node.before_close.append(self._show_logs)
         node.sh(f"""
-            cp -r {SOURCES}/packaging/slurm /etc/slurm/hooks
+            cp -rT {SOURCES}/packaging/slurm /etc/slurm/hooks
             hostname node
             echo 127.0.0.1 localhost node > /etc/hosts
             # Slurm resolves no name on a machine that has only a loopback address.
-            ip address add 192.0.2.1/32 dev lo
+            ip address replace 192.0.2.1/32 dev lo
         """)
         if accounting:
             self._start_accounting()
@@ -82,11 +82,7 @@ class Slurm:
             systemctl restart slurmdbd
         """)
         add = ("sacctmgr", "--immediate", "add", "cluster", "test")
-        self.wait_for(lambda: re.search("Adding|already", self._said(*add)), "slurmdbd")
-
-    def _said(self, *command):
-        done = self.node.run(*command, check=False)
-        return done.stdout + done.stderr
+        self.wait_for(lambda: self.node.run(*add, check=False).returncode == 0, "slurmdbd")
 
     def wait_for(self, condition, what=None):
         pause = max(0.2, self.node.poll_interval)

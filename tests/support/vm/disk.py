@@ -49,15 +49,15 @@ def kubernetes_programs():
     return conda.environment("kubernetes", read_list(debian.LISTS / "conda.txt"))
 
 
-def boot_files(kernel=ROOT):
-    """The directory that holds `disk`, `kernel` and `initrd`. `kernel` names an image with one."""
+def boot_files(kernel=ROOT, root=ROOT):
+    """The directory that holds `disk`, `kernel` and `initrd`. The arguments name images."""
     users = [f"{uid}:{name}" for uid, name in USERS.items()]
     parts = [kubernetes_programs(), base_layer() / "layer.tar", helm.program(), *users]
     guest = [path.read_bytes() for path in sorted(GUEST_FILES.glob("*.*"))]
 
     def build(directory):
         images.with_root(kernel, TAKE_KERNEL, directory)
-        images.with_root(ROOT, MAKE_DISK, directory, GUEST_FILES, *parts)
+        images.with_root(root, MAKE_DISK, directory, GUEST_FILES, *parts)
 
-    inputs = (images.layers(ROOT), images.layers(kernel), parts, guest, TAKE_KERNEL, MAKE_DISK)
+    inputs = (images.layers(root), images.layers(kernel), parts, guest, TAKE_KERNEL, MAKE_DISK)
     return cached("vm-disk", inputs, build)

@@ -71,9 +71,9 @@ class VirtualMachine(SystemdHost):
     patience = PATIENCE_SECONDS
     poll_interval = 2  # each look costs the guest its one CPU
 
-    def __init__(self, kernel=disk.ROOT, *, attach=None):
+    def __init__(self, kernel=disk.ROOT, *, root=disk.ROOT, attach=None):
         """`attach` is the `directory` of a machine that is already up."""
-        self._kernel, self.directory = kernel, attach and Path(attach)
+        self._images, self.directory = (kernel, root), attach and Path(attach)
         super().__init__()
 
     def run(self, *command, input="", check=True, timeout=PATIENCE_SECONDS, uid=0, env=None):  # noqa: A002
@@ -145,7 +145,7 @@ class VirtualMachine(SystemdHost):
     def _boot(self):
         self.directory = self.scratch / "vm"
         self.directory.mkdir(mode=0o700)
-        qemu = self._qemu = self._launch(_qemu(disk.boot_files(self._kernel), self.directory))
+        qemu = self._qemu = self._launch(_qemu(disk.boot_files(*self._images), self.directory))
         # QEMU opens the console after its sockets.
         self.wait_for(lambda: (self.directory / "console").exists() or not qemu.running, "QEMU")
         assert qemu.running, qemu.output

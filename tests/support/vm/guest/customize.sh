@@ -25,5 +25,5 @@ END
 put /etc/containerd/config.toml < containerd.toml
 
 # The runtimes start when a test needs them. The rest would only cost emulated time.
-systemctl disable containerd.service docker.service docker.socket
+rm -f /etc/systemd/system/*.wants/containerd.* /etc/systemd/system/*.wants/docker.*
 systemctl mask getty.target timers.target e2scrub_reap.service ldconfig.service
