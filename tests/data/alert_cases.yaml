@@ -156,6 +156,13 @@ cases:
   a read-only mount:
     series: {'conditions{kind="bad_mount",severity="critical"}': 1x20}
     at: {15s: [ShmMountBroken]}
+  a node that a hook has drained, until it is back:
+    series: {node_drained: 1x20 0x20}
+    at: {30s: [], 1m: [ShmNodeDrained], 5m: [ShmNodeDrained], 6m: []}
+  a node that is back within a minute:
+    series: {node_drained: 1x2 0x20}
+    at: {30s: [], 2m: []}
+    tempts: [ShmNodeDrained]
 
   SysV segments at the kernel's limit:
     series: {'conditions{kind="ipc_limit",severity="critical"}': 1x20}
