@@ -54,7 +54,7 @@
   peers_remove: true
   reap: true
   private: true
-  lookalike: 'psm_(?:19|20)\d{6}' # a date
+  lookalike: 'psm_(?:19|20)\d\d[0-3]\d[0-3]\d' # a date
   handed_over: true
   error: "FileNotFoundError: [Errno 2] No such file or directory"
 

@@ -254,7 +254,7 @@ class Ending:
     """How a process ended. All that it made share one."""
 
     process: Process | None = None
-    normal: bool | None = None  # None while it runs, and where the kernel sends no exit records
+    normal: bool | None = None  # None while it runs, and where the kernel does not tell
 
 
 @dataclass(slots=True)
@@ -263,7 +263,7 @@ class Life:
 
     shared_at: float | None = None  # when another workload last used it, on the monotonic clock
     mapped: bool = False  # at some census
-    ending: Ending | None = None  # its maker's
+    ending: Ending | None = None  # its maker's, in a family that is handed over
     watched: bool = False  # for opens
 
 

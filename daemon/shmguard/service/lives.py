@@ -5,12 +5,14 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
 from shmguard.linux.events import FULL_READ, OVERFLOW, Event
 from shmguard.linux.fanotify import Fanotify
+from shmguard.linux.pidfds import Pidfds
+from shmguard.model.families import Family
 from shmguard.model.records import Entry, Life
 from shmguard.policy.orphans import is_outsider
 from shmguard.service.loop import Loop
@@ -51,6 +53,15 @@ class Lives:
         self._drain_changes, self._sees_pids = drain_changes, sees_pids
         self._waiting: deque[_Name] = deque()
         self._timer = loop.timer("lives", self._begin_due)
+        if not identity.hears_exits:
+            with contextlib.suppress(OSError):
+                pidfds = identity.pidfds = Pidfds()
+                loop.on_readable("lives", pidfds.fileno(), partial(self._note_ends, pidfds))
+
+    def _note_ends(self, pidfds: Pidfds) -> float:
+        for process, status in pidfds.read():
+            self._identity.note_end(process, failed=status != 0)
+        return _GATHER_SECONDS
 
     @cached_property
     def _source(self) -> Fanotify:
@@ -86,20 +97,27 @@ class Lives:
         waiting += young
         return pause
 
-    def _needs_life(self, name: _Name) -> bool:
+    def _family(self, name: _Name) -> Family:
         (directory, base, entry), families = name, self._ledger.families
+        return families.by_name.get(entry.family or "") or families.match(directory.path(base))
+
+    def _needs_life(self, name: _Name) -> bool:
+        directory, base, entry = name
         if directory.entries.get(base) is not entry or (entry.life and entry.life.watched):
             return False
-        family = families.by_name.get(entry.family or "") or families.match(directory.path(base))
-        return family.reap and not entry.is_directory
+        return self._family(name).reap and not entry.is_directory
 
     def _begin(self, names: Iterable[_Name]) -> None:
         for directory, group in groupby(filter(self._needs_life, names), lambda one: one.directory):
             lives = {}
-            for _, base, entry in group:
-                life = lives[base] = entry.life = entry.life or Life()
-                if entry.creator and (life.ending is None or life.ending.normal is None):
-                    life.ending = self._identity.ending_of(entry.creator)
+            for name in group:
+                life = lives[name.base] = name.entry.life = name.entry.life or Life()
+                signs, maker = (
+                    self._ledger.families.signs.get(self._family(name).name),
+                    name.entry.maker,
+                )
+                if maker and signs and signs.handed_over and not life.ending:
+                    life.ending = self._identity.ending_of(maker)
             if self._sees_pids:  # or an open could not be told from the maker's own
                 with self._ledger.directories.reading(directory), opened(directory) as fd:
                     for base, life in lives.items():

@@ -98,8 +98,7 @@ class SweepLoop:
         wait = view.config.sweep_after
         view.sweeps_due = {uid: since + wait for uid, (_, since) in self._waiting.items()}
         view.set_blind_spot("sweep", self._opens.blind_spot)
-        unsettled = (uid for uid, logout in self._logout_times.items() if logout < inf)
-        if any(self._identity.last_start(uid) is None for uid in unsettled):
+        if not self._identity.hears_exits and min(self._logout_times.values(), default=inf) < inf:
             return _NO_RECORDS_SECONDS
         return min(max(0.25, wait / 10), 10.0)
 

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from shmguard import clock
 from shmguard.linux import procfs
+from shmguard.linux.pidfds import Pidfds
 from shmguard.linux.taskstats import Exit, Taskstats
 from shmguard.model.records import Ending, Process, Workload
 from shmguard.watch import processes
@@ -34,12 +35,6 @@ def _inherited(parent: Process, uid: int | None) -> Workload | None:
     return workload if workload and (workload.is_job or not is_launcher) else None
 
 
-def _note_end(ending: Ending, record: Exit) -> None:
-    ended = Process(record.pid, record.start_time, exited=True)
-    if ending.normal is None and ending.process and ending.process.is_same(ended):
-        ending.normal = not record.failed
-
-
 class Identity:
     """Used by the event loop alone, except for `last_exit` and `last_start`."""
 
@@ -48,10 +43,15 @@ class Identity:
         self._seen: dict[int, _Seen] = {}
         self._exits: OrderedDict[int, tuple[float, Exit]] = OrderedDict()
         self._endings = WeakValueDictionary[int, Ending]()
+        self.pidfds: Pidfds | None = None  # for the endings, in place of exit records
         self.bus_errors: list[Exit] = []
         self.on_killed: Callable[[list[Exit]], None] | None = None  # told of deaths by SIGKILL
         self.last_exit: dict[int, float] = {}  # by uid, on the monotonic clock
         self._last_starts: dict[int, float] = {}  # by uid, of those that have exited
+
+    @property
+    def hears_exits(self) -> bool:
+        return self._taskstats is not None
 
     def last_start(self, uid: int) -> float | None:
         """No process of this user that has exited began later. None with no exit records."""
@@ -71,8 +71,8 @@ class Identity:
                 self._last_starts[record.uid] = record.start_time
             if seen := self._seen.get(record.pid):  # its pid is free for another
                 self._seen[record.pid] = seen._replace(at=now - _FRESH_SECONDS)
-            if ending := self._endings.get(record.pid):
-                _note_end(ending, record)
+            if record.pid in self._endings:
+                self._note_exit(record)
             if record.signal == signal.SIGBUS:
                 self.bus_errors.append(record)
             elif record.signal == signal.SIGKILL:
@@ -86,8 +86,18 @@ class Identity:
         if not (ending and ending.process and ending.process.is_same(process)):
             ending = self._endings[process.pid] = Ending(process)
         if process.pid in self._exits:
-            _note_end(ending, self._exits[process.pid][1])
+            self._note_exit(self._exits[process.pid][1])
+        elif self.pidfds and ending.normal is None and processes.is_running(process):
+            self.pidfds.follow(process)
         return ending
+
+    def _note_exit(self, record: Exit) -> None:
+        self.note_end(Process(record.pid, record.start_time, exited=True), failed=record.failed)
+
+    def note_end(self, process: Process, *, failed: bool) -> None:
+        ending = self._endings.get(process.pid)
+        if ending and ending.normal is None and ending.process and ending.process.is_same(process):
+            ending.normal = not failed
 
     def of(self, pid: int, depth: int = 0) -> Process:
         now, mark, seen = time.monotonic(), procfs.mark(pid), self._seen.get(pid)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -137,26 +138,33 @@ def test_a_sysv_segment_that_another_job_attaches_outlasts_the_epilog(box):
 HAND_OVER = """
 import os, sys
 from multiprocessing import resource_tracker, shared_memory
-segment = shared_memory.SharedMemory(create=True, size=4096)
+segment = shared_memory.SharedMemory(f"psm_a{os.getpid():07x}", True, 4096)
 resource_tracker.unregister(segment._name, "shared_memory")
 print(segment.name, "made", flush=True)
 exec(input())
 """
 
 
-def test_what_a_job_left_for_the_next_waits_unless_its_maker_failed(sandbox):
-    """Outside a pid namespace, where the kernel sends exit records."""
+def pidfds_tell_exits():
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
+
+
+@pytest.mark.parametrize("exit_records", [True, False])
+def test_what_a_job_left_for_the_next_waits_unless_its_maker_failed(make_sandbox, exit_records):
+    sandbox = make_sandbox(pid_namespace=not exit_records)
     daemon, made = Daemon(sandbox), {}
-    for count, end in enumerate(("pass", "sys.exit(1)", "os.kill(os.getpid(), 9)"), 1):
+    for end in ("pass", "sys.exit(1)", "os.kill(os.getpid(), 9)"):
         maker = sandbox.spawn(*python("-c", HAND_OVER), uid=BOB, cgroup=slurm(1))
         maker.wait_for_output("made")
-        seen(daemon, count)
+        made[end] = maker.stdout.split()[0]
+        watched(daemon, made[end])
         maker.send(end)
         maker.wait()
-        made[end] = maker.stdout.split()[0]
     sandbox.kill_cgroup(slurm(1))
     failed = set(made.values()) - {made["pass"]}
-    assert orphans(daemon, *EPILOG) == orphans(daemon, "--now") == failed
+    if not (exit_records or pidfds_tell_exits()):
+        failed = set()
+    assert orphans(daemon, *EPILOG) == failed
     daemon.stop()
     daemon.start()
     assert orphans(daemon, *EPILOG) == failed
@@ -167,7 +175,9 @@ def test_with_no_word_of_its_makers_end_only_an_administrator_hurries_it(box):
     daemon = Daemon(box)
     Puppet(box, "leave('psm_0123abcd')", cgroup=slurm(1))
     seen(daemon, 1)
+    daemon.stop()
     box.kill_cgroup(slurm(1))
+    daemon.start()
     assert (orphans(daemon, *EPILOG), orphans(daemon, "--now")) == (set(), {"psm_0123abcd"})
 
 

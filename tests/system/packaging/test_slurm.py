@@ -18,10 +18,10 @@ CREATED = "shmguard_segments_created_total"
 
 # Leaves a segment that nobody holds, and beside it a file of the user's own.
 LEAKER = """
-import time
+import os, time
 from multiprocessing import resource_tracker, shared_memory
 resource_tracker.register = lambda *_: None
-segment = shared_memory.SharedMemory(create=True, size=4096)
+segment = shared_memory.SharedMemory(f"sgl_shm_mq_{os.getpid()}_0123abcd", True, 4096)
 segment.close()
 open("/dev/shm/data-of-" + segment.name, "w").close()
 print(segment.name, "made", flush=True)
@@ -54,7 +54,7 @@ def test_the_epilog_removes_a_cancelled_jobs_leftovers_and_nothing_else(slurm):
     # Neither job holds its segment, so only the workload tells the two apart.
     (first, leftover), (second, in_transit) = start_leaker(slurm), start_leaker(slurm)
     slurm.wait_for_output(loader, "batch 5")
-    wait_for(lambda: shmguard.metric(CREATED, family="python_shared_memory") == 2)
+    wait_for(lambda: shmguard.metric(CREATED, family="sglang") == 2)
     workloads = {one["name"]: one["workload"] for one in shmguard.cli_json("ls")}
     assert (workloads[leftover], workloads[in_transit]) == (f"slurm:{first}", f"slurm:{second}")
     assert f"slurm:{loader}" in workloads.values()
@@ -74,7 +74,7 @@ def test_the_epilog_removes_a_cancelled_jobs_leftovers_and_nothing_else(slurm):
 def test_the_manuals_drill_shows_that_the_epilog_runs(slurm):
     shmguard = slurm.node.install_shmguard()
     slurm.node.sh(examples("slurm.md", "Slurm", "sh")[-1], uid=ALICE)
-    wait_for(lambda: "psm_0123abcd" in shmguard.cli("events", "--kind", "reaped").stdout)
+    wait_for(lambda: "nccl-Dr1LL0" in shmguard.cli("events", "--kind", "reaped").stdout)
 
 
 def test_a_shmguard_that_is_absent_or_broken_drains_nothing(slurm):
