@@ -139,7 +139,7 @@ def judged(draw, job, counted):
         )
     ):
         view.conditions.update(group, problems)
-    limit, shared, _ = counted.memory[job]
+    limit, shared, *_ = counted.memory[job]
     kill = oom.Kill(OomReport(job.pid, "job", "/job", "/job", limit, shared), job, 0, time.time())
     usage = oom.Usage(mount, counted.space.size, gauge.peak, [job], after=counted.summary)
     deaths = space.sigbus(mount, gauge, job), oom.oom_kill([kill], [usage], finds_mounts=True)

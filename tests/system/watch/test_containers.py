@@ -145,7 +145,9 @@ def test_what_a_runtimes_child_left_does_not_end_with_the_runtime(make_sandbox, 
     box = make_sandbox()  # with no pid namespace, so that there are exit records
     daemon = Daemon(box)
     named = f"open('/proc/self/comm', 'w').write({parent!r})"
-    launcher = Puppet(box, named, uid=0, cgroup="system.slice/launcher.service")
+    # A zombie with no cgroup of its own stands for cgroup v1, which shows each in the root.
+    unit = "system.slice/launcher.service" if reaps or parent == "script" else None
+    launcher = Puppet(box, named, uid=0, cgroup=unit)
     daemon.process.signal(signal.SIGSTOP)
     launcher.do(
         "make = 'import os; os.mknod(\"/dev/shm/psm_0123abcd\")'",
