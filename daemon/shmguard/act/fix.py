@@ -65,8 +65,8 @@ def logind_repairs(logind: Logind, *, named: bool) -> Iterator[Repair]:
         return
     site = guard.config_with(logind, None)
     built_in_no = site.remove_ipc is None and not guard.is_in_place()
-    if logind.remove_ipc is False and (site.remove_ipc is False or built_in_no):
-        return
+    if logind.remove_ipc is False and (site.remove_ipc is False or built_in_no or not named):
+        return  # under the guard nothing is broken, so only a request makes it last
     what = f"Write RemoveIPC=no to {PERMANENT}, and check it against the running logind."
     if site.remove_ipc is False:
         what = f"Have logind apply RemoveIPC=no from {site.decided_by}."

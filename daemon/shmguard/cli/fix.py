@@ -34,7 +34,7 @@ def command(
     """Repair /dev/shm's mode or size, or turn RemoveIPC off for good.
 
     It changes only what --only or --size names. With neither, it repairs the mode, and says
-    what --only removeipc would do. Once RemoveIPC is off for good, nothing cleans up after a
+    so if logind purges. Once RemoveIPC is off for good, nothing cleans up after a
     logout. It exits with 1 if --apply leaves a listed repair unmade.
 
     \b
@@ -59,7 +59,9 @@ def command(
         for result in results:
             output.say(f"{_LABELS[result['outcome']]}: {result['what']}")
             output.paragraph(result["note"])
-        if not results or not apply:
-            output.say("A dry run. --apply makes the changes." if results else "Nothing to fix.")
+        if not results:
+            output.say("Nothing to fix.")
+        elif any(result["outcome"] == "planned" for result in results):
+            output.say("A dry run. --apply makes the changes.")
     if apply and any(result["outcome"] != "done" for result in results):
         sys.exit(1)

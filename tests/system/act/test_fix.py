@@ -208,11 +208,17 @@ def test_it_changes_only_what_was_named(node):
     assert outcomes(node, "--size", "2G", "--path", "/dev/shm") == ["done"]
     assert state() == (0o755, 2048, [])
 
-    # With no repair named, a script that counted on all of them must learn of it.
+    assert outcomes(node) == ["done"]
+    assert state() == (0o1777, 2048, [])
+    assert shmguard.cli("fix", "--apply", check=True).stdout == "Nothing to fix.\n"
+    assert shmguard.cli_json("guard")["state"] == "protecting"
+
+    # A script that counted on it to stop the purge must learn that it does not.
+    shmguard.cli("guard", "off", check=True)
     done = shmguard.cli("fix", "--apply")
     assert (done.returncode, "--only removeipc" in " ".join(done.stdout.split())) == (1, True)
+    assert "--apply makes" not in shmguard.cli("fix").stdout
     assert state() == (0o1777, 2048, [])
-    assert shmguard.cli_json("guard")["state"] == "protecting"
 
 
 def test_a_size_that_lacks_its_unit_does_not_shrink_the_mount(box):

@@ -406,7 +406,7 @@ def test_observe_changes_nothing_and_the_daemon_obeys_on_and_off(node):
 def test_fix_turns_purging_off_for_good_and_twice_is_the_same_as_once(node, mode):
     shmguard = node.install_shmguard(settings(mode))
     files = config_files(node)
-    planned = " ".join(shmguard.cli("fix", check=True).stdout.split())
+    planned = " ".join(shmguard.cli("fix", "--only=removeipc", check=True).stdout.split())
     for words in (PERMANENT, "nothing cleans up after users", "shmguard reap", "A dry run"):
         assert words in planned
     fix = "fix", "--only=removeipc", "--apply"
