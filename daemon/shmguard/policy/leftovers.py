@@ -60,9 +60,9 @@ class Leftover:
 
 
 _BY_HAND = (
-    "shmguard does not remove these files: they may be data that is still wanted, another job has "
-    "used them or may come for them, or leaks.keep matches them. "
-    "`shmguard ls` lists them, for their owner to decide."
+    "What another job has used, or may come for, waits for leaks.min_age: "
+    "`sudo shmguard reap --min-age 0` lists it, and frees it with --apply. "
+    "Data and what leaks.keep matches are never reaped: `shmguard ls` lists them for their owner."
 )
 
 
