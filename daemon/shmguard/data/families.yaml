@@ -4,7 +4,7 @@
 #
 # A name is no proof, so built-in families have three more keys. They tell what must not be reaped:
 #   private      The library gives group and others no access. A file that has any is data.
-#   lookalike    Names that a person might choose. One is data unless it was seen to be mapped.
+#   lookalike    Names that a person might choose. One is data unless it was mapped and its maker failed.
 #   handed_over  Programs leave these for a later job. One waits unless its maker failed.
 # A group `uid` in a pattern must be the file's owner.
 
@@ -14,7 +14,7 @@
   helpers: [torch_shm_manager]
   reap: true
   private: true
-  lookalike: 'torch_\d+_\d{1,3}(?:_\d+)?' # the second number is 32 random bits
+  lookalike: 'torch_(?:\d+_\d{1,3}|\d{8,}_\d+)(?:_\d+)?' # a real one has a pid, then 32 random bits
   error: could not unlink the shared memory file
 
 - name: nccl
@@ -22,7 +22,7 @@
   peers_remove: true # the peer rank, or the last rank to attach
   reap: true
   private: true
-  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{3}[a-z0-9]{2}' # 2 in 100 random ones too
+  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{2}(?:[a-z][a-z0-9]{2}|\d{3})' # 2 in 100 random ones too
   error: NCCL WARN unlink shared memory failed
 
 - name: cuda

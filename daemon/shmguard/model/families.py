@@ -44,6 +44,13 @@ class Signs:
     lookalike: re.Pattern[str] | None = None  # those of its names that a person might choose
     handed_over: bool = False  # programs leave these for a later job
 
+    def could_be_chosen(self, base: str) -> bool:
+        return bool(self.lookalike and self.lookalike.fullmatch(base))
+
+    def needs_ending(self, base: str) -> bool:
+        """Whether only its maker's failure shows such a file to be a leftover."""
+        return self.handed_over or self.could_be_chosen(base)
+
 
 # Python's SharedMemory takes any name, and any process of the program may remove it.
 OTHER = Family("other", re.compile(".*"), peers_remove=True)

@@ -263,7 +263,7 @@ class Life:
 
     shared_at: float | None = None  # when another workload last used it, on the monotonic clock
     mapped: bool = False  # at some census
-    ending: Ending | None = None  # its maker's, in a family that is handed over
+    ending: Ending | None = None  # its maker's, where that decides
     watched: bool = False  # for opens
 
 

@@ -14,19 +14,6 @@ _DATA_TOOLS = frozenset(
 )
 
 
-def _is_unlike_its_library(
-    family: Family, signs: Signs, name: str, stamp: Stamp, life: Life
-) -> bool:
-    if family.directory and family.top_of(name) != name:
-        return False  # what lies in a library's directory has any name and mode
-    base = name.rpartition("/")[2]
-    return bool(
-        (signs.private and stamp.mode & 0o077)
-        or (signs.lookalike and signs.lookalike.fullmatch(base) and not life.mapped)
-        or family.uid_in(base) not in (None, stamp.uid)
-    )
-
-
 def origin(
     family: Family, signs: Signs | None, name: str, stamp: Stamp, entry: Entry | None
 ) -> Origin:
@@ -38,10 +25,15 @@ def origin(
     maker, life = entry and entry.maker, (entry and entry.life) or Life()
     if maker and maker.comm in _DATA_TOOLS:
         return Origin.DATA
-    if _is_unlike_its_library(family, signs, name, stamp, life):
+    if family.directory and family.top_of(name) != name:
+        return Origin.LIBRARY  # what lies in a library's directory has any name and mode
+    base = name.rpartition("/")[2]
+    if (signs.private and stamp.mode & 0o077) or family.uid_in(base) not in (None, stamp.uid):
         return Origin.DATA
-    if not signs.handed_over:
+    normal_end = life.ending.normal if life.ending else None
+    # A library maps what it makes, and leaves nothing at a normal end.
+    if signs.could_be_chosen(base) and (normal_end or not life.mapped):
+        return Origin.DATA
+    if not signs.needs_ending(base) or normal_end is False:
         return Origin.LIBRARY
-    if life.ending is None or life.ending.normal is None:
-        return Origin.PERHAPS_HANDED_OVER
-    return Origin.HANDED_OVER if life.ending.normal else Origin.LIBRARY
+    return Origin.HANDED_OVER if normal_end else Origin.PERHAPS_HANDED_OVER

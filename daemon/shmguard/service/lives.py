@@ -112,11 +112,9 @@ class Lives:
             lives = {}
             for name in group:
                 life = lives[name.base] = name.entry.life = name.entry.life or Life()
-                signs, maker = (
-                    self._ledger.families.signs.get(self._family(name).name),
-                    name.entry.maker,
-                )
-                if maker and signs and signs.handed_over and not life.ending:
+                signs = self._ledger.families.signs.get(self._family(name).name)
+                maker = name.entry.maker
+                if maker and signs and signs.needs_ending(name.base) and not life.ending:
                     life.ending = self._identity.ending_of(maker)
             if self._sees_pids:  # or an open could not be told from the maker's own
                 with self._ledger.directories.reading(directory), opened(directory) as fd:

@@ -60,15 +60,28 @@ def test_who_made_it_and_how_tells_data_from_a_leftover_of_the_same_form(box):
     box.spawn("sh", "-c", script, uid=ALICE, cgroup=slurm(1)).wait_for_output("made")
     Puppet(
         box,
-        "os.fchmod(hold('nccl-0p3nT0', MIB), 0o644)",
-        "hold('nccl-wordly', MIB); mmap_ = mmap.mmap(hold('nccl-mapped', MIB), MIB)",
+        "os.fchmod(hold('nccl-0p3nT0', MIB), 0o644); leave('nccl-Ab3xQ9')",
+        "leave('nccl-wordly'); leave('nccl-Run001'); leave('torch_20240101_1200_0')",
         cgroup=slurm(1),
     )
-    seen(daemon, 4)
-    watched(daemon, "nccl-mapped")
-    daemon.cli("status", check=True)  # a census
+    seen(daemon, 6)
     box.kill_cgroup(slurm(1))
-    assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-mapped"}
+    assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-Ab3xQ9"}
+
+
+def test_a_name_that_is_a_word_goes_only_if_it_was_mapped_and_its_maker_failed(make_sandbox):
+    sandbox = make_sandbox()  # with no pid namespace, so that there are exit records
+    daemon = Daemon(sandbox)
+    makers = {
+        name: Puppet(sandbox, f"view = mmap.mmap(hold('{name}', MIB), MIB)", cgroup=slurm(1))
+        for name in ("nccl-result", "nccl-killed")
+    }
+    watched(daemon, *makers)
+    daemon.cli("status", check=True)  # a census
+    makers["nccl-result"].process.send("os._exit(0)")
+    makers["nccl-result"].process.wait()
+    sandbox.kill_cgroup(slurm(1))
+    assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-killed"}
 
 
 def test_a_killed_dataloaders_segments_go(box):
