@@ -126,7 +126,8 @@ def load_settings(
             message = f"nothing was removed: cannot tell what leaks.keep protects. {error}"
             raise ShmguardError(message) from None
         if last:
-            log.warning("used the last settings that the daemon accepted. %s", error)
+            also = " It keeps whatever a word of the bad file matches." if deletes else ""
+            log.warning("used the last settings that the daemon accepted.%s %s", also, error)
         else:
             log.warning("used the default settings. %s", error)
         return settings

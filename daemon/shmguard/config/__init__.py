@@ -349,13 +349,13 @@ def load(path: Path | None, candidate: sources.Candidate | None = None) -> Confi
     return _combine(sources.read(path or DEFAULT_FILE, candidate, optional=not path))
 
 
-def possible_keeps() -> tuple[str, ...]:
-    """All that leaks.keep could be meant to hold, where some of the node's files are bad.
+def possible_keeps(main: Path | None = None) -> tuple[str, ...]:
+    """All that leaks.keep could be meant to hold, even if some of the files are bad.
 
     Any word in a bad file may be a new pattern. One that is not only keeps a file of that name.
     """
     patterns: list[str] = []
-    for path, source in sources.read(DEFAULT_FILE, None, optional=True):
+    for path, source in sources.read(main or DEFAULT_FILE, None, optional=not main):
         try:
             patterns += _values(path, source).get("leaks.keep", ((), None))[0]
         except ShmguardError:

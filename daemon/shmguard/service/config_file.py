@@ -2,11 +2,11 @@
 
 import contextlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shmguard.act import files
-from shmguard.config import DEFAULT_FILE, Config, accepted, sources
+from shmguard.config import DEFAULT_FILE, Config, accepted, possible_keeps, sources
 from shmguard.errors import ShmguardError
 from shmguard.publish.web import tls_context
 
@@ -18,7 +18,18 @@ class ConfigFile:
     path: Path | None
     state_dir: Path
     listen: tuple[str, int] | None  # from the command line, which overrides the file
+    last_accepted: Config = field(default_factory=Config)
     _good: object = None
+    _keeps: tuple[str, ...] = ()  # of the files as they were last read
+
+    @property
+    def in_force(self) -> Config:
+        """A new leaks.keep needs no reload, since a deletion cannot be undone."""
+        settings = self.overridden(self.last_accepted)
+        return replace(settings, leak_keep=tuple(dict.fromkeys(settings.leak_keep + self._keeps)))
+
+    def accept(self, settings: Config) -> None:
+        self.last_accepted, self._good, self._keeps = settings, None, ()
 
     def load(self) -> Config:
         return accepted.load_current(self.path, self.state_dir)
@@ -28,6 +39,7 @@ class ConfigFile:
         try:
             contents = list(sources.read(self.path or DEFAULT_FILE, None, optional=not self.path))
             if contents != self._good:  # reading is cheap, and parsing is not
+                self._keeps = possible_keeps(self.path)
                 self.load()
                 self._good = contents
         except ShmguardError as error:

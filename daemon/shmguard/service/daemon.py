@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 from shmguard import __version__, paths, text
-from shmguard.config import accepted
 from shmguard.errors import ShmguardError
 from shmguard.linux.helper import HELPER
 from shmguard.linux.libsystemd import notify
@@ -90,8 +89,9 @@ class Daemon:
         state_dir = options.state_dir or paths.user_state_dir()
         self._config_file = ConfigFile(options.config_file, state_dir, options.listen)
         self._reloading = threading.Lock()
-        self._accepted, rejection = self._config_file.at_start()
-        view = self._view = View(self._config_file.overridden(self._accepted), finder.find())
+        settings, rejection = self._config_file.at_start()
+        self._config_file.accept(settings)
+        view = self._view = View(self._config_file.in_force, finder.find())
         if rejection:
             self._warn("config", f"Started on the last accepted configuration: {rejection}")
         loop = self._loop = Loop(Parts(view.parts_up))
@@ -164,7 +164,7 @@ class Daemon:
         self._pod_events = PodEvents(loop.parts, view, partial(self._warn, "pod_events"))
         reporter.listeners += [job_notices.take, self._pod_events.take]
         reporter.on_resolved = job_notices.resolved
-        file = accepted.source(options.config_file)
+        file = self._config_file
         queries = Queries(
             view, ledger, census_loop, reporter, recorder, file, self._reload, job_notices
         )
@@ -297,10 +297,11 @@ class Daemon:
                 self._reload()
         with self._reloading:
             if not self._config_saved:
-                self._config_file.save(self._accepted)
+                self._config_file.save(self._config_file.last_accepted)
                 self._config_saved = True
             # Commands read the files, so a bad edit does harm even if nobody reloads.
             shown, fault = self._view.warnings.get("config", _BAD_EDIT), self._config_file.fault()
+            self._view.config = self._config_file.in_force
             warning = f"{_BAD_EDIT}{fault}" if fault else None
             if shown.startswith(_BAD_EDIT) and warning != self._view.warnings.get("config"):
                 self._warn("config", warning)
@@ -318,8 +319,10 @@ class Daemon:
             except ShmguardError as error:
                 warning = f"The configuration was not reloaded, and the old one stays: {error}"
                 self._warn("config", warning)
+                self._config_worker.wake()
                 raise ShmguardError(warning) from None
-            settings = self._config_file.overridden(loaded)
+            self._config_file.accept(loaded)
+            settings = self._config_file.in_force
             if self._web:
                 self._web.tls = tls
                 stale = f"The new web.listen_address needs a restart. {self._web.url} stays open."
@@ -332,7 +335,6 @@ class Daemon:
             self._census_loop.reconfigured()
             self._pod_events.configured()
             self._warn("config", None)
-            self._accepted = loaded
             self._config_file.save(loaded)
             log.info("The configuration was reloaded.")
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from shmguard import clock, text
 from shmguard.commands.events import MOST_EVENTS, Selection, is_on_record
+from shmguard.config import accepted
 from shmguard.config.writing import to_yaml
 from shmguard.errors import ShmguardError
 from shmguard.explain import lookup, trail
@@ -22,6 +23,7 @@ from shmguard.policy import exposure, peaks
 from shmguard.policy.reap import Order
 from shmguard.publish import report
 from shmguard.service.census_loop import CensusLoop
+from shmguard.service.config_file import ConfigFile
 from shmguard.service.job_notices import JobNotices
 from shmguard.service.recorder import Recorder
 from shmguard.service.reporter import Reporter
@@ -56,7 +58,7 @@ class Queries:
         census_loop: CensusLoop,
         reporter: Reporter,
         recorder: Recorder,
-        config_file: str,
+        config_file: ConfigFile,
         reload: Callable[[], None],
         job_notices: JobNotices,
     ) -> None:
@@ -88,13 +90,15 @@ class Queries:
         }
 
     def _op_config(self, request: Json, viewer: int) -> Iterator[Json]:
-        yield {"file": self._config_file, "settings": to_yaml(self._view.config)}
+        file = self._config_file  # the view's settings may have words of a file that is private
+        settings = to_yaml(file.overridden(file.last_accepted))
+        yield {"file": accepted.source(file.path), "settings": settings}
 
     def _op_reload(self, request: Json, viewer: int) -> Iterator[str]:
         if viewer not in (0, os.geteuid()):
             raise ShmguardError("only root can reload the daemon")
         self._reload()
-        yield self._config_file
+        yield accepted.source(self._config_file.path)
 
     def _op_guard(self, request: Json, viewer: int) -> Iterator[Json]:
         yield report.guard(self._view)

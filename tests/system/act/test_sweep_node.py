@@ -265,3 +265,29 @@ def test_new_work_keeps_the_users_own_data_and_not_a_librarys_leftovers(node):
     wait_for(lambda: not node.sh(f"ls {LISTS}").stdout)
     assert existing(node, own) == own
     assert os.listdir(node.shm) == ["ds"]
+
+
+ASK_FOR_SETTINGS = """
+import socket
+daemon = socket.socket(socket.AF_UNIX)
+daemon.connect("/run/shmguard/query.sock")
+daemon.sendall(b'{"op": "config"}\\n')
+print(daemon.makefile().read())
+"""
+
+
+def test_a_keep_that_no_reload_has_accepted_holds_as_the_preview_says(node):
+    shmguard = node.install_shmguard(settings())
+    node.write("/etc/shmguard/config.d/good.yaml", "leaks.keep: [dear*]")
+    node.write("/etc/shmguard/config.d/typo.yaml", "leaks.keep: [\u201cprecious*\u201d]")
+    wait_for(lambda: "typo.yaml" in "".join(shmguard.cli_json("status")["warnings"]))
+    node.sh("cd /dev/shm; touch dear1 precious1 scratch", uid=BOB)
+    running = node.start_job("sleep", "infinity", uid=BOB)
+    node.log_in_and_out(BOB)
+    (preview,) = wait_for(lambda: shmguard.cli_json("sweeps"))
+    assert [one["name"] for one in preview["takes"]] == ["scratch"]
+    running.stop()
+    shmguard.wait_for_incident("reaped", about(BOB))
+    assert sorted(os.listdir(node.shm)) == ["dear1", "precious1"]
+    shown = node.run("python3", "-c", ASK_FOR_SETTINGS, uid=ALICE).stdout
+    assert ("sweep_after" in shown, "precious" in shown) == (True, False)
