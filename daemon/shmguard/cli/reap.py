@@ -51,7 +51,7 @@ def _show(report: Json, workload: str | None) -> None:
 @click.option(
     "--now",
     is_flag=True,
-    help="Do not wait for leaks.min_age. What another job used, or is meant to, still waits.",
+    help="Do not wait for leaks.min_age. What is shared or was left on purpose still waits.",
 )
 @click.option("--min-age", type=options.DURATION, help="Overrides leaks.min_age.")
 @options.apply

@@ -22,7 +22,7 @@
   peers_remove: true # the peer rank, or the last rank to attach
   reap: true
   private: true
-  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{2}(?:[a-z][a-z0-9]{2}|\d{3})' # 2 in 100 random ones too
+  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{2}[a-z0-9]{3}' # 3 in 100 random ones too
   error: NCCL WARN unlink shared memory failed
 
 - name: cuda

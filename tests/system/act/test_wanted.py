@@ -61,7 +61,7 @@ def test_who_made_it_and_how_tells_data_from_a_leftover_of_the_same_form(box):
     Puppet(
         box,
         "os.fchmod(hold('nccl-0p3nT0', MIB), 0o644); leave('nccl-Ab3xQ9')",
-        "leave('nccl-wordly'); leave('nccl-Run001'); leave('torch_20240101_1200_0')",
+        "leave('nccl-wordly'); leave('nccl-Run01c'); leave('torch_20240101_1200_0')",
         cgroup=slurm(1),
     )
     seen(daemon, 6)
