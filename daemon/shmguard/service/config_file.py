@@ -39,7 +39,7 @@ class ConfigFile:
         try:
             contents = list(sources.read(self.path or DEFAULT_FILE, None, optional=not self.path))
             if contents != self._good:  # reading is cheap, and parsing is not
-                self._keeps = possible_keeps(self.path)
+                self._good, self._keeps = None, possible_keeps(self.path)
                 self.load()
                 self._good = contents
         except ShmguardError as error:

@@ -88,6 +88,7 @@ def test_a_bad_drop_in_alerts_with_no_reload_and_stops_only_the_reaps_that_it_ma
         assert (found, done.returncode) == (left, 0), typo
         node.run("rm", drop_in)
         wait_for(lambda: shmguard.metric(METRIC) == 1)
+    assert reap(node, shmguard)[0] == KEEP
 
 
 def test_with_no_accepted_settings_commands_go_on_but_reap_refuses(node):
