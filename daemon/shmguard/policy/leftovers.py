@@ -59,10 +59,10 @@ class Leftover:
         }
 
 
+# Short, because the rest of the fix must still fit in a job's AdminComment.
 _BY_HAND = (
-    "What another job has used, or may come for, waits for leaks.min_age: "
-    "`sudo shmguard reap --min-age 0` lists it, and frees it with --apply. "
-    "Data and what leaks.keep matches are never reaped: `shmguard ls` lists them for their owner."
+    "What another job used or may come for waits for leaks.min_age, or for `sudo shmguard reap "
+    "--min-age 0`. Data, and what leaks.keep matches, is left to its owner: see `shmguard ls`."
 )
 
 
