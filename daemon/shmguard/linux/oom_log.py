@@ -21,24 +21,35 @@ _KERNEL_LINE = re.compile(r"^<[0-7]>(?:(?:\[[ \w.]+\])+ )?(.*)", re.MULTILINE)
 _START = re.compile(r"^memory: usage \d+kB, limit (?=\d+kB)", re.MULTILINE)
 _LIMITED = re.compile(r"^Memory cgroup stats for (/.*):$", re.MULTILINE)
 _SHARED = re.compile(r"^shmem (\d+)$", re.MULTILINE)
-# With cgroup v1 from Linux 6.5, "shmem" leaves out the cgroups below.
-_SHARED_V1 = re.compile(r"^total_shmem (\d+)$", re.MULTILINE)
+_COUNTER = re.compile(r"^(\w+) (\d+)$", re.MULTILINE)
+_MAPPED = re.compile(r"Memory cgroup out of memory: Killed .*, shmem-rss:(\d+)kB")
 _STATS_BEFORE_5_3 = re.compile(r"^Memory cgroup stats for /.*: cache:\d+KB ", re.MULTILINE)
+
+
+def _shared(counters: dict[str, int], limit: int, killed: str) -> int:
+    """The counters can lag far behind a fast fill. The victim's own figure does not."""
+    # With cgroup v1 from Linux 6.5, only the totals take in the cgroups below.
+    totals = "total_shmem", "total_rss", "total_cache"
+    names = totals if totals[0] in counters else ("shmem", "anon", "file")
+    shared, anonymous, files = (counters.get(name, 0) for name in names)
+    mapped = int(found[1]) * 1024 if (found := _MAPPED.match(killed)) else 0
+    # What it has mapped may be another cgroup's, so only as much counts as is unaccounted for.
+    return max(shared, min(mapped, shared + limit - anonymous - files))
 
 
 def _report(text: str) -> OomReport | None:
     head, _, tail = text.partition("\noom-kill:constraint=CONSTRAINT_MEMCG,")
     stats = head.partition("\nTasks state")[0]  # users choose the names that follow
-    limited, shared = _LIMITED.search(stats), _SHARED_V1.search(stats) or _SHARED.search(stats)
-    if not (limited and shared):
+    counters = {name: int(number) for name, number in _COUNTER.findall(stats)}
+    if not (limited := _LIMITED.search(stats)) or not counters.keys() & {"shmem", "total_shmem"}:
         return None
     # A cgroup's name may hold commas, so the line is split by the path that is known already.
-    line = tail.partition("\n")[0]
+    line, _, killed = tail.partition("\n")
     below = line.partition(f",oom_memcg={limited[1]},task_memcg={limited[1]}")[2]
     if victim := re.fullmatch(r"(.*),task=(.*),pid=(\d+),uid=\d+", below):
         limit = int(text.partition("kB")[0]) * 1024
-        cgroup = limited[1] + victim[1]
-        return OomReport(int(victim[3]), victim[2], cgroup, limited[1], limit, int(shared[1]))
+        cgroup, shared = limited[1] + victim[1], _shared(counters, limit, killed)
+        return OomReport(int(victim[3]), victim[2], cgroup, limited[1], limit, shared)
     return None
 
 

@@ -36,6 +36,27 @@ def test_a_report_of_either_cgroup_version(stats, prefix):
     assert report == OomReport(7, "dd", "/job/step", "/job", MIB, 4096)
 
 
+@pytest.mark.parametrize(
+    "names", [("anon", "file", "shmem"), ("total_rss", "total_cache", "total_shmem")]
+)
+@pytest.mark.parametrize(
+    ("counted_kib", "shared_kib"),
+    [
+        ((24, 100, 100), 900),  # the counters lag behind a fast fill
+        ((900, 100, 100), 124),  # they do not: what it has mapped is charged to another cgroup
+        ((24, 1000, 1000), 1000),  # not all is mapped
+    ],
+)
+def test_the_victims_mappings_make_up_for_counters_that_lag(names, counted_kib, shared_kib):
+    stats = "\n".join(f"{name} {kib * 1024}" for name, kib in zip(names, counted_kib, strict=True))
+    killed = (
+        "<3>[   12.345679] Memory cgroup out of memory: Killed process 7 (dd) total-vm:5380kB, "
+        "anon-rss:24kB, file-rss:56kB, shmem-rss:900kB, UID:0 pgtables:32kB oom_score_adj:0\n"
+    )
+    (report,) = oom_log.parse(logged(stats) + killed)
+    assert report.shared == shared_kib * 1024
+
+
 def test_odd_names_change_no_figure():
     limited = "/a,task_memcg=/b,task=c"
     log = logged("shmem 0", limited=limited, task="x,pid=1,uid=2", tasks="\ntotal_shmem 9")
