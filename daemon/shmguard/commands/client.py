@@ -119,7 +119,8 @@ def load_settings(
         last = _last_accepted(socket, patience)
         settings = last or Config()
         try:
-            settings = replace(settings, leak_keep=(*settings.leak_keep, *config.possible_keeps()))
+            keeps = config.possible_keeps(config.read(None))
+            settings = replace(settings, leak_keep=(*settings.leak_keep, *keeps))
         except ShmguardError:
             last = None if deletes else last
         if deletes and not last:

@@ -344,18 +344,25 @@ def _combine(contents: Iterable[tuple[Path, bytes]]) -> Config:
     return config
 
 
+def read(
+    path: Path | None, candidate: sources.Candidate | None = None
+) -> Iterator[tuple[Path, bytes]]:
+    """The main file and its drop-ins. Only the default one may be missing."""
+    return sources.read(path or DEFAULT_FILE, candidate, optional=not path)
+
+
 def load(path: Path | None, candidate: sources.Candidate | None = None) -> Config:
     """Reads `path`, or the default file if there is one, and then the drop-ins beside it."""
-    return _combine(sources.read(path or DEFAULT_FILE, candidate, optional=not path))
+    return _combine(read(path, candidate))
 
 
-def possible_keeps(main: Path | None = None) -> tuple[str, ...]:
+def possible_keeps(contents: Iterable[tuple[Path, bytes]]) -> tuple[str, ...]:
     """All that leaks.keep could be meant to hold, even if some of the files are bad.
 
     Any word in a bad file may be a new pattern. One that is not only keeps a file of that name.
     """
     patterns: list[str] = []
-    for path, source in sources.read(main or DEFAULT_FILE, None, optional=not main):
+    for path, source in contents:
         try:
             patterns += _values(path, source).get("leaks.keep", ((), None))[0]
         except ShmguardError:

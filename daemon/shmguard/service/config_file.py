@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shmguard.act import files
-from shmguard.config import DEFAULT_FILE, Config, accepted, possible_keeps, sources
+from shmguard.config import Config, accepted, possible_keeps, read
 from shmguard.errors import ShmguardError
 from shmguard.publish.web import tls_context
 
@@ -37,9 +37,9 @@ class ConfigFile:
     def fault(self) -> ShmguardError | None:
         """What a reload would reject in the files as they are now."""
         try:
-            contents = list(sources.read(self.path or DEFAULT_FILE, None, optional=not self.path))
+            contents = list(read(self.path))
             if contents != self._good:  # reading is cheap, and parsing is not
-                self._good, self._keeps = None, possible_keeps(self.path)
+                self._good, self._keeps = None, possible_keeps(contents)
                 self.load()
                 self._good = contents
         except ShmguardError as error:
