@@ -1,11 +1,17 @@
 """Small Python programs that stay alive after their last line, as a job would."""
 
+import json
 import textwrap
 
 from support.host import python
 
 PRELUDE = "import ctypes, mmap, os, signal, sys, time\nos.chdir('/dev/shm')\n"
 EPILOGUE = "\nos.chdir('/')\nprint('ready', flush=True)\nsignal.pause()\n"
+ASK = """
+import socket, sys
+s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode() + b"\\n")
+print(s.makefile().read())
+"""
 
 
 def program(code):
@@ -21,6 +27,11 @@ def leaver(name, size):
     """A program that makes a segment as a library does, and ends."""
     made = f"os.open('/dev/shm/{name}', os.O_RDWR | os.O_CREAT, 0o600)"
     return python("-c", f"import os; os.posix_fallocate({made}, 0, {size})")
+
+
+def asker(socket, request):
+    """A program that sends the daemon one request, prints the answer as it comes, and ends."""
+    return python("-c", ASK, socket, json.dumps(request))
 
 
 def start(host, command, **options):

@@ -22,7 +22,7 @@ from support.guarding import (
     wait_for_metric,
 )
 from support.host import ALICE, BOB, CAROL, job, python
-from support.snippets import leaver
+from support.snippets import asker, leaver
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.privileged
@@ -267,15 +267,6 @@ def test_new_work_keeps_the_users_own_data_and_not_a_librarys_leftovers(node):
     assert os.listdir(node.shm) == ["ds"]
 
 
-ASK_FOR_SETTINGS = """
-import socket
-daemon = socket.socket(socket.AF_UNIX)
-daemon.connect("/run/shmguard/query.sock")
-daemon.sendall(b'{"op": "config"}\\n')
-print(daemon.makefile().read())
-"""
-
-
 def test_a_keep_that_no_reload_has_accepted_holds_as_the_preview_says(node):
     shmguard = node.install_shmguard(settings())
     node.write("/etc/shmguard/config.d/good.yaml", "leaks.keep: [dear*]")
@@ -289,5 +280,5 @@ def test_a_keep_that_no_reload_has_accepted_holds_as_the_preview_says(node):
     running.stop()
     shmguard.wait_for_incident("reaped", about(BOB))
     assert sorted(os.listdir(node.shm)) == ["dear1", "precious1"]
-    shown = node.run("python3", "-c", ASK_FOR_SETTINGS, uid=ALICE).stdout
+    shown = node.run(*asker("/run/shmguard/query.sock", {"op": "config"}), uid=ALICE).stdout
     assert ("sweep_after" in shown, "precious" in shown) == (True, False)

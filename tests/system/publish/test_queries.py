@@ -8,16 +8,10 @@ import socket
 import pytest
 
 from support.daemon import Daemon
-from support.host import ALICE, BOB, python
+from support.host import ALICE, BOB
 from support.puppet import slurm
-from support.snippets import holder, program, start
+from support.snippets import asker, holder, program, start
 from support.waiting import wait_for
-
-RAW = """
-import json, socket, sys
-s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode() + b"\\n")
-print(s.makefile().read())
-"""
 
 
 @pytest.fixture
@@ -30,7 +24,7 @@ def follow(daemon, *arguments, **options):
 
 
 def raw(daemon, request, uid):
-    return daemon.host.run(*python("-c", RAW, daemon.socket, json.dumps(request)), uid=uid).stdout
+    return daemon.host.run(*asker(daemon.socket, request), uid=uid).stdout
 
 
 def test_one_user_cannot_get_anothers_names_from_any_command_or_port(daemon):
