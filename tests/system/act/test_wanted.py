@@ -76,9 +76,10 @@ def test_a_name_that_is_a_word_goes_only_if_it_was_mapped_and_its_maker_failed(m
         name: Puppet(sandbox, f"view = mmap.mmap(hold('{name}', MIB), MIB)", cgroup=slurm(1))
         for name in ("nccl-result", "nccl-killed")
     }
-    watched(daemon, *makers)
+    makers["nccl-killed"].do("hold('nccl-unused', MIB)")
+    watched(daemon, *makers, "nccl-unused")
     daemon.cli("status", check=True)  # a census
-    makers["nccl-result"].process.send("os._exit(0)")
+    makers["nccl-result"].begin("os._exit(0)")
     makers["nccl-result"].process.wait()
     sandbox.kill_cgroup(slurm(1))
     assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-killed"}
@@ -175,7 +176,9 @@ def test_what_a_job_left_for_the_next_waits_unless_its_maker_failed(make_sandbox
         maker.wait()
     sandbox.kill_cgroup(slurm(1))
     failed = set(made.values()) - {made["pass"]}
-    if not (exit_records or pidfds_tell_exits()):
+    if exit_records or pidfds_tell_exits():
+        assert orphans(daemon, "--now") == failed
+    else:
         failed = set()
     assert orphans(daemon, *EPILOG) == failed
     daemon.stop()
