@@ -8,9 +8,8 @@ can undo it if this one is killed.
 import contextlib
 import os
 import secrets
-import time
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.act.audit import Intent, Trail
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.deletion import ASIDE, original_name
@@ -44,7 +43,7 @@ def restore(mount: Mount, trail: Trail) -> list[str]:
     """Undoes what a killed run left aside. Call it before this process deletes anything."""
     restored: list[str] = []
     with contextlib.suppress(OSError), tree.reach(mount) as top:
-        walk = tree.Walk(top, deadline=time.monotonic() + _SEARCH_SECONDS)
+        walk = tree.Walk(top, deadline=clock.now() + _SEARCH_SECONDS)
         if not (found := [path for path, _, _ in walk if _is_abandoned(path)]):
             return []
         what = f"that an interrupted deletion had renamed in {mount}"

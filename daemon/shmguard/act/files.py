@@ -2,11 +2,11 @@
 
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shmguard import clock
 from shmguard.errors import ShmguardError
 from shmguard.linux import tree
 from shmguard.paths import RUN_DIR
@@ -41,10 +41,10 @@ def try_lock(path: Path) -> int | None:
 @contextmanager
 def changing_logind(seconds: float = 45.0) -> Iterator[None]:
     """Keeps the daemon and a command from changing logind's files at the same time."""
-    deadline = time.monotonic() + seconds
+    deadline = clock.now() + seconds
     while (fd := try_lock(LOGIND_LOCK)) is None:
-        if time.monotonic() > deadline:
+        if clock.now() > deadline:
             raise ShmguardError(f"another process holds {LOGIND_LOCK}. `lslocks` shows which.")
-        time.sleep(0.05)
+        clock.sleep(0.05)
     with tree.closing(fd):
         yield

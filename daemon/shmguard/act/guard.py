@@ -8,9 +8,9 @@ import contextlib
 import errno
 import os
 import signal
-import time
 from pathlib import Path
 
+from shmguard import clock
 from shmguard.act import files
 from shmguard.act.audit import Intent, Trail
 from shmguard.errors import ShmguardError
@@ -166,14 +166,14 @@ def _send_sighup(pid: int) -> None:
 def reload(pid: int, *, expect: bool) -> Logind:
     """logind answers nothing while it reloads, so only its answers count against it."""
     _send_sighup(pid)
-    deadline, answers = time.monotonic() + _SLOW_RELOAD_SECONDS, 0
+    deadline, answers = clock.now() + _SLOW_RELOAD_SECONDS, 0
     while (logind := ask_logind()).remove_ipc is not expect:
-        if logind.absent and time.monotonic() > deadline:
+        if logind.absent and clock.now() > deadline:
             raise ShmguardError(f"logind has not finished its reload: {logind}.")
         answers += not logind.absent
         if answers > _READ_BACKS:
             raise ReloadIgnoredError(f"after a reload, {logind}.")
-        time.sleep(_READ_BACK_SECONDS)
+        clock.sleep(_READ_BACK_SECONDS)
     return logind
 
 

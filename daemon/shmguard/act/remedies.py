@@ -1,10 +1,10 @@
 """Carries out `grow` and `repair`. Each `fd` is the mount's top, so no path is followed again."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from shmguard import clock
 from shmguard.act.audit import Intent, Trail
 from shmguard.linux import libc, tree
 from shmguard.model.incident import Incident
@@ -19,7 +19,7 @@ def _make(trail: Trail, intent: Intent, apply: Callable[[], None], result: Incid
     """The trail reports a failure, which must not keep the next mount waiting."""
     with contextlib.suppress(OSError), trail.change(intent) as finish:
         apply()
-        finish(replace(result, time=time.time()))
+        finish(replace(result, time=clock.wall()))
         return True
     return False
 

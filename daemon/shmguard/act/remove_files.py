@@ -11,10 +11,10 @@ import fcntl
 import os
 import signal
 import stat
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
+from shmguard import clock
 from shmguard.act import aside
 from shmguard.linux import leases, tree
 from shmguard.model.deletion import Outcome, lineage, trees
@@ -188,7 +188,7 @@ class FileRemover:
 
         def finish_first() -> None:
             until, unit, moved = waiting.popleft()
-            time.sleep(max(0, until - time.monotonic()))
+            clock.sleep(max(0, until - clock.now()))
             self._finish(unit, moved)
 
         try:
@@ -197,8 +197,8 @@ class FileRemover:
                     parent, base = self._at(unit[0])
                     moved = _move_aside(parent, base, self._listed[unit[0]])
                     path = unit[0].removesuffix(base) + moved
-                    waiting.append((time.monotonic() + _PAUSE_SECONDS, unit, path))
-                while waiting and waiting[0][0] <= time.monotonic():
+                    waiting.append((clock.now() + _PAUSE_SECONDS, unit, path))
+                while waiting and waiting[0][0] <= clock.now():
                     finish_first()
         finally:
             while waiting:

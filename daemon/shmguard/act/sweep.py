@@ -5,9 +5,9 @@ import json
 import logging
 import os
 import stat
-import time
 from collections.abc import Collection
 
+from shmguard import clock
 from shmguard.act import files
 from shmguard.linux import ipc, tree
 from shmguard.model.deletion import Sweep
@@ -28,7 +28,7 @@ def list_for(uid: int, logout: float, mount: Mount | None) -> Sweep:
     listed: dict[str, Stamp] = {}
     if mount:
         with tree.reach(mount) as top:
-            walk, name = tree.Walk(top, deadline=time.monotonic() + LIST_SECONDS), ""
+            walk, name = tree.Walk(top, deadline=clock.now() + LIST_SECONDS), ""
             for name, status, _ in walk:
                 stamp = tree.stamp_of(status)
                 if is_left_file(stamp, uid, logout) and len(listed) < MAX_FILES:

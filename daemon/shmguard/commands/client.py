@@ -4,13 +4,12 @@ import contextlib
 import json
 import logging
 import socket
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shmguard import config, paths
+from shmguard import clock, config, paths
 from shmguard.config import Config, accepted
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
@@ -37,15 +36,15 @@ class Client:
     ) -> Iterator[Any]:
         """Waits its turn for up to `timeout`, if the daemon is at a limit on clients."""
         request = {"op": op, "mounts": self._mounts, **request}
-        deadline = time.monotonic() + timeout
+        deadline = clock.now() + timeout
         while True:
             try:
                 yield from self._exchange(request, timeout)
                 return
             except _BusyError:
-                if time.monotonic() + _RETRY_SECONDS > deadline:
+                if clock.now() + _RETRY_SECONDS > deadline:
                     raise
-                time.sleep(_RETRY_SECONDS)
+                clock.sleep(_RETRY_SECONDS)
             except (OSError, ValueError) as error:
                 message = f"the daemon at {self._path} does not answer: {error}"
                 raise ShmguardError(message) from None

@@ -3,9 +3,9 @@
 import contextlib
 import os
 import shutil
-import time
 from collections.abc import Callable, Sequence
 
+from shmguard import clock
 from shmguard.act import drain as act
 from shmguard.errors import ShmguardError
 from shmguard.linux import slurm
@@ -67,5 +67,5 @@ def resume(say: Callable[[str], None]) -> bool:
 
 def wait_to_resume(say: Callable[[str], None]) -> None:
     while not resume(say):
-        time.sleep(_PAUSE_SECONDS)
+        clock.sleep(_PAUSE_SECONDS)
     act.forget_hook()  # its PATH may be out of date by the next boot

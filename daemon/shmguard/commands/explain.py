@@ -4,10 +4,9 @@ import contextlib
 import os
 import resource
 import sqlite3
-import time
 from pathlib import Path
 
-from shmguard import paths
+from shmguard import clock, paths
 from shmguard.commands import snapshot
 from shmguard.commands.client import Client
 from shmguard.config import Config
@@ -34,7 +33,7 @@ def question(config: Config, sighting: Sighting, user: int | None) -> Question:
     uid = (asker or None) if user is None else user
     return Question(
         sighting,
-        time.time(),
+        clock.wall(),
         uid=uid,
         user=ANY_USER if uid is None else name_or_uid(uid),
         as_root=asker == 0,

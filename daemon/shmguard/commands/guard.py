@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import time
 from dataclasses import asdict
 from itertools import filterfalse
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.act import files, guard, sweep
 from shmguard.commands.client import FRESH_SECONDS, Client
 from shmguard.commands.trail import open_trail
@@ -109,9 +108,9 @@ def switch(action: str, settings: Config, daemon: Client | None, *, force: bool)
 
 def _wait_for(daemon: Client) -> None:
     """The daemon polls. Its metrics and `status` should agree once this command has ended."""
-    state, deadline = guard.inspect(ask_logind()).state, time.monotonic() + _NOTICE_SECONDS
-    while daemon.ask("guard")["state"] != state and time.monotonic() < deadline:
-        time.sleep(0.1)
+    state, deadline = guard.inspect(ask_logind()).state, clock.now() + _NOTICE_SECONDS
+    while daemon.ask("guard")["state"] != state and clock.now() < deadline:
+        clock.sleep(0.1)
 
 
 def status(settings: Config, daemon: Client | None) -> Json:

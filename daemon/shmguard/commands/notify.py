@@ -1,10 +1,10 @@
 """`shmguard notify`: tells the owner of a Slurm job that has just ended what happened to it."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from shmguard import clock
 from shmguard.act import notify
 from shmguard.commands.client import need_daemon
 from shmguard.errors import ShmguardError
@@ -24,11 +24,11 @@ def _to_output(job: slurm.Job, details: slurm.Details, found: Sequence[Notice]) 
 
 
 def _to_accounting(job: slurm.Job, details: slurm.Details, found: Sequence[Notice]) -> str:
-    deadline = time.monotonic() + _RECORD_SECONDS
+    deadline = clock.now() + _RECORD_SECONDS
     while (before := slurm.admin_comment(job, details.accounting_id)) is None:
-        if time.monotonic() > deadline:
+        if clock.now() > deadline:
             raise ShmguardError("sacct does not know the job, so it gets no AdminComment")
-        time.sleep(1)
+        clock.sleep(1)
     if (comment := notices.as_comment(found, job.node, before)) is None:
         return "Its AdminComment was already set, and stays."
     notify.set_admin_comment(job, details.accounting_id, comment)

@@ -1,9 +1,9 @@
 """Applies the rules to a census, for the daemon and for commands that run without one."""
 
 import contextlib
-import time
 from collections.abc import Collection, Sequence
 
+from shmguard import clock
 from shmguard.act import guard
 from shmguard.config import Config
 from shmguard.linux import ipc, tree
@@ -77,7 +77,7 @@ def look(config: Config, paths: Sequence[str], *, seconds: float = 20.0) -> View
     _judge_ipc(view, ipc.objects())
     for mount in view.found.mounts.values():
         with contextlib.suppress(OSError), tree.reach(mount) as fd:
-            view.gauges[mount.id] = Gauge(tree.space(fd), time.monotonic())
+            view.gauges[mount.id] = Gauge(tree.space(fd), clock.now())
     return view
 
 
@@ -87,11 +87,11 @@ def survey(view: View, *, reap_ipc: bool, seconds: float = 20.0) -> Census:
     census = view.census = take_census(
         found.mounts.values(), config, seconds=seconds, reap_ipc=reap_ipc, facts=found.facts
     )
-    add_exits(census, ExitChecks(), max(0.1, census.started + 2.5 * seconds - time.monotonic()))
+    add_exits(census, ExitChecks(), max(0.1, census.started + 2.5 * seconds - clock.now()))
     labels.wait()
     for key, counted in census.mounts.items():
         if key in view.gauges and not counted.space.size:
-            view.gauges[key].add(counted.space, time.monotonic())
+            view.gauges[key].add(counted.space, clock.now())
     view.blind_spots["daemon"] = "who made each segment, and what happened earlier (no daemon runs)"
     view.conditions.update(Kind.STUCK_EXIT, stuck.exiting_now(census))
     view.conditions.update(Kind.LEAK, leaks.leaks(census))

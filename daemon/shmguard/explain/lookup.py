@@ -1,11 +1,10 @@
 """What a daemon, or its history alone, knows about one error. A user gets only their own."""
 
 import sqlite3
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.explain.evidence import AFTER_SECONDS, BEFORE_SECONDS, NEAR_SECONDS, RECENT_SECONDS
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, cause_row, row
@@ -126,7 +125,7 @@ def from_daemon(
     blind_spots = list(view.all_blind_spots)
     past: Json = {"incidents": []}
     try:
-        past = from_history(history, viewer, names, moment, time.time(), loosely=loosely)
+        past = from_history(history, viewer, names, moment, clock.wall(), loosely=loosely)
     except sqlite3.Error as error:
         blind_spots.append(f"the past: the history cannot be read ({error})")
     # The latest may not be on disk yet, and with a full disk they never will be.

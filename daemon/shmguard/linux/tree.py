@@ -4,10 +4,10 @@ import contextlib
 import errno
 import os
 import stat
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shmguard import clock
 from shmguard.linux import libc, procfs
 from shmguard.linux.helper import HELPER
 from shmguard.model.records import Mount, MountId, Space, Stamp
@@ -166,7 +166,7 @@ class Walk:
     ) -> Iterator[tuple[str, os.stat_result, int | None]]:
         with os.scandir(fd) as entries:
             for entry in entries:
-                if time.monotonic() > self.deadline:
+                if clock.now() > self.deadline:
                     self.cut_short = True
                     return
                 name = prefix + entry.name

@@ -1,13 +1,13 @@
 """Listens for logouts."""
 
 import contextlib
-import time
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jeepney import HeaderFields, MatchRule
 
+from shmguard import clock
 from shmguard.logind.bus import BUS, BUS_ERRORS, LOGIND, MANAGER, Bus
 from shmguard.logind.countdown import Countdown
 
@@ -30,14 +30,14 @@ def listen(countdown: Countdown) -> Iterator[Signal | None]:
             try:
                 yield from _signals(bus, countdown)
             except BUS_ERRORS:
-                yield Signal("Lost", 0, time.time())
+                yield Signal("Lost", 0, clock.wall())
         yield None
-        time.sleep(_RETRY_SECONDS)
+        clock.sleep(_RETRY_SECONDS)
 
 
 def _signals(bus: Bus, countdown: Countdown) -> Iterator[Signal | None]:
     queue: deque[Any] = deque()
-    empty_at = time.time()
+    empty_at = clock.wall()
     with bus.connection.filter(MatchRule(type="signal"), queue=queue):
         bus.call(BUS, "AddMatch", "s", f"type='signal',sender='{LOGIND}',interface='{MANAGER}'")
         bus.call(BUS, "AddMatch", "s", f"type='signal',member='NameOwnerChanged',arg0='{LOGIND}'")
@@ -45,7 +45,7 @@ def _signals(bus: Bus, countdown: Countdown) -> Iterator[Signal | None]:
         yield Signal("Connected", 0, empty_at)
         while True:
             # Short waits keep `empty_at` close to the moment of a logout.
-            wait, began = countdown.pause(0.05, 1.0), time.time()
+            wait, began = countdown.pause(0.05, 1.0), clock.wall()
             try:
                 message = bus.connection.recv_until_filtered(queue, timeout=wait)
             except TimeoutError:

@@ -1,12 +1,11 @@
 """An incident: what happened, to whom, and what to do."""
 
 import secrets
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, Json, Mount, Process, Workload, label_json
 
@@ -39,7 +38,7 @@ class Incident:
     forecast: str | None = None  # the sentence of the message that says which error to expect
     requested_by: str | None = None  # of a change that shmguard makes
     change: str | None = None  # the id of the change_started incident that this belongs to
-    time: float = field(default_factory=time.time)
+    time: float = field(default_factory=clock.wall)
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property

@@ -6,7 +6,6 @@ import logging
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import count, islice
@@ -88,7 +87,7 @@ class Peak:
     def now(
         cls, mount: Mount, workload: Workload | None, uid: int | None, used: int, size: int
     ) -> "Peak":
-        hour, subject = int(time.time()) // 3600 * 3600, workload or mount.workload
+        hour, subject = int(clock.wall()) // 3600 * 3600, workload or mount.workload
         path, scope, key = map(text.unicode, (mount.path, mount.scope, str(workload or "")))
         name, image = (subject.known_as, subject.image) if subject else (None, None)
         return cls(hour, path, scope, key, uid, used, size, name, image)
@@ -182,7 +181,7 @@ class History:
         """Copies the sound rows to a new file, or to memory if the old one must stay."""
         corrupt = self.path
         if self.path and not self.read_only:
-            corrupt = self.path.rename(f"{self.path}.corrupt-{time.time_ns()}")
+            corrupt = self.path.rename(f"{self.path}.corrupt-{int(clock.wall() * 1e9)}")
             with contextlib.suppress(FileNotFoundError):
                 os.rename(f"{self.path}-journal", f"{corrupt}-journal")
         else:
@@ -254,7 +253,7 @@ class History:
 
     def _note_clock(self) -> None:
         """Within each transaction that writes, so that every row's time lies in a stretch."""
-        now, boot_time, db = time.time(), clock.boot_time(), self._db
+        now, boot_time, db = clock.wall(), clock.boot_time(), self._db
         latest = list(self._sound("clock", "ORDER BY number DESC LIMIT 1"))
         for number, known, _, until in latest:
             if abs(boot_time - known) < _STEP_SECONDS and now > until - _STEP_SECONDS:
@@ -274,7 +273,7 @@ class History:
 
         Only the stretches count. What lies between two may be a power cut, or a wrong clock.
         """
-        earliest = time.time() - seconds
+        earliest = clock.wall() - seconds
         for number, _, since, until in list(self._sound("clock", "ORDER BY number DESC")):
             earliest, seconds = min(earliest, until - seconds), seconds - (until - since)
             if seconds <= 0:

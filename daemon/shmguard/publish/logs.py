@@ -6,12 +6,11 @@ import os
 import queue
 import sys
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model.records import Json
 from shmguard.publish.journal import Journal
 
@@ -34,7 +33,7 @@ def _print(line: str) -> None:
 
 class TextSink:
     def log(self, level: str, message: str) -> None:
-        _print(f"{text.timestamp(time.time())} {level:8} {message}")
+        _print(f"{text.timestamp(clock.wall())} {level:8} {message}")
 
     def incident(self, incident: Json) -> None:
         _print("{time} {severity:8} {kind}: {message}\n    Fix: {advice}".format_map(incident))
@@ -42,7 +41,7 @@ class TextSink:
 
 class JsonSink:
     def log(self, level: str, message: str) -> None:
-        now = text.timestamp(time.time())
+        now = text.timestamp(clock.wall())
         _print(json.dumps({"event": "log", "time": now, "level": level, "message": message}))
 
     def incident(self, incident: Json) -> None:
@@ -64,9 +63,7 @@ class Log(logging.Handler):
     @property
     def failing(self) -> bool:
         since = self._writing_since
-        return self._dropped > 0 or (
-            since is not None and time.monotonic() - since > _STALLED_SECONDS
-        )
+        return self._dropped > 0 or (since is not None and clock.now() - since > _STALLED_SECONDS)
 
     def emit(self, record: logging.LogRecord) -> None:
         message = text.printable(self.format(record))
@@ -84,7 +81,7 @@ class Log(logging.Handler):
     def _write(self) -> None:
         while True:
             write = self._queue.get()
-            self._writing_since = time.monotonic()
+            self._writing_since = clock.now()
             try:
                 write()
                 if self._dropped and self._queue.empty():

@@ -1,7 +1,6 @@
 """The Prometheus collector. No label holds a pid or a segment's name, and all are bounded."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from shmguard import __version__, text
+from shmguard import __version__, clock, text
 from shmguard.config import Config, writing
 from shmguard.model.families import OTHER
 from shmguard.model.incident import Party
@@ -27,7 +26,7 @@ VERDICTS_PER_FAMILY = 3  # on average
 MAX_OWNERS = 32  # users, and workloads
 
 _PARTY = "user", "workload", "workload_name", "pod_namespace", "image"
-_STARTED = time.time()
+_STARTED = clock.wall()
 _LASTING = [kind for kind in Kind if row(kind).get("lasts")]
 _EXPORTED_KEYS = (
     *("guard.mode", "leaks.reap"),
@@ -110,7 +109,7 @@ def _party(party: Party) -> tuple[str, ...]:
 
 def _parties(scrape: Scrape) -> Samples:
     view, totals = scrape.view, Counter[tuple[object, ...]]()
-    for part, times in view.parties.recent(view.conditions.active(), time.monotonic()).items():
+    for part, times in view.parties.recent(view.conditions.active(), clock.now()).items():
         labels = *part[:-1], *_party(part.party)
         totals[tuple(text.printable(str(one)) for one in labels)] += times  # lives share a name
     return totals.items()

@@ -1,10 +1,9 @@
 """The status page: one document, with no script and nothing more to fetch."""
 
 import html
-import time
 from importlib.resources import files
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model.records import Json
 from shmguard.publish import usage
 
@@ -97,8 +96,8 @@ def render(totals: Json) -> str:
     facts = (
         totals["version"],
         totals["backend"],
-        time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
-        usage.counted(totals, time.time()),
+        text.timestamp(clock.wall())[:19].replace("T", " ") + " UTC",
+        usage.counted(totals, clock.wall()),
     )
     return (
         "<!doctype html><html lang=en><head><meta charset=utf-8><title>shmguard</title>"

@@ -9,11 +9,11 @@ import json
 import socket
 import socketserver
 import struct
-import time
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
+from shmguard import clock
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
 from shmguard.publish.servers import BoundedServer
@@ -62,7 +62,7 @@ class _Handler(socketserver.StreamRequestHandler):
         for reply in self._replies(line, uid):
             unsent += json.dumps(reply).encode() + b"\n"
             if "result" not in reply or len(unsent) > _CHUNK_BYTES:
-                before, spent = spent, time.thread_time()
+                before, spent = spent, clock.thread_cpu()
                 self.server.charge(uid, spent - before)  # first, as the client may have hung up
                 self.wfile.write(unsent)
                 unsent.clear()
@@ -115,11 +115,11 @@ class QueryServer(BoundedServer):
     def charge(self, uid: int, cpu_seconds: float) -> None:
         """Slows down a user who asks too much: answering shares one interpreter with watching."""
         if uid != 0:
-            now = time.monotonic()
+            now = clock.now()
             until = max(now, self._paid_until.get(uid, now)) + cpu_seconds / _CPU_SHARE
             self._paid_until[uid] = until
             if until - now > _BURST_SECONDS:
-                time.sleep(until - now - _BURST_SECONDS)
+                clock.sleep(until - now - _BURST_SECONDS)
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -1,12 +1,11 @@
 """The node as JSON, cut down to what the asking user may see. Root is uid 0."""
 
 import heapq
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict
 
-from shmguard import __version__, text
+from shmguard import __version__, clock, text
 from shmguard.linux import ipc
 from shmguard.model.census import REST, MountCensus, total_by
 from shmguard.model.gauge import STEP_SECONDS, Gauge
@@ -114,7 +113,7 @@ def owners(segments: Collection[Segment]) -> dict[str, Counter[object]]:
 
 def _processes(view: View, viewer: int, segments: Iterable[Segment]) -> list[Json]:
     """Bytes held, and creates and unlinks a second. A shared segment counts for each holder."""
-    now = time.time()
+    now = clock.wall()
     changes = view.ledger.activity.since() if view.ledger else []
     # Under heavy churn the ring holds less than the window.
     span = min(_RATE_SECONDS, now - changes[0].time) if changes and changes[0].number > 1 else 0
@@ -184,7 +183,7 @@ def ipc_usage(view: View) -> list[Json]:
 def age(view: View) -> Json:
     """`holders_time` is older where large, busy processes were only checked for what they held."""
     census = view.census
-    began = time.time() - (time.monotonic() - census.started) if census else 0.0
+    began = clock.wall() - (clock.now() - census.started) if census else 0.0
     return {
         "census_time": census and text.timestamp(census.time),
         "census_start_time": census and text.timestamp(began),

@@ -4,10 +4,11 @@ import contextlib
 import socket
 import socketserver
 import threading
-import time
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any
+
+from shmguard import clock
 
 # For a newcomer's request to come and be read. A full backlog of silent clients passes in 3 s.
 _ASK_SECONDS = 0.1
@@ -44,7 +45,7 @@ class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
         try:
             return super().get_request()
         except OSError:  # out of descriptors. The client stays queued, so poll would never wait
-            time.sleep(_RETRY_SECONDS)
+            clock.sleep(_RETRY_SECONDS)
             raise
 
     def _limit_for(self, peer: Hashable) -> str:
@@ -54,17 +55,17 @@ class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         peer = self.peer(request, client_address)
-        deadline = time.monotonic() + self.patience
+        deadline = clock.now() + self.patience
         while True:
             with self._lock:
                 if self._make_room(peer):
                     self._clients[request] = peer
-                    self._busy_until[request] = time.monotonic() + _ASK_SECONDS
+                    self._busy_until[request] = clock.now() + _ASK_SECONDS
                     return True
-                if time.monotonic() >= deadline:
+                if clock.now() >= deadline:
                     self.turn_away(request, self._limit_for(peer))
                     return False
-            time.sleep(0.002)
+            clock.sleep(0.002)
 
     def _make_room(self, peer: Hashable) -> bool:
         counts = Counter(self._clients.values())
@@ -75,7 +76,7 @@ class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
 
     def _drop_one(self, rivals: Counter[Hashable]) -> bool:
         """Hangs up on the oldest idle client of the peer that has the most."""
-        now, clients = time.monotonic(), self._clients.items()
+        now, clients = clock.now(), self._clients.items()
         idle = [c for c, peer in clients if peer in rivals and self._busy_until[c] < now]
         if not idle:
             return False
@@ -98,7 +99,7 @@ class BoundedServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
             yield
         finally:
             with self._lock:
-                self._busy_until[request] = time.monotonic() + _REPLY_SECONDS
+                self._busy_until[request] = clock.now() + _REPLY_SECONDS
 
     def shutdown_request(self, request: Any) -> None:
         with self._lock:

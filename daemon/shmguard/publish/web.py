@@ -7,7 +7,6 @@ import socket
 import ssl
 import sys
 import threading
-import time
 from collections.abc import Callable, Hashable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -15,6 +14,7 @@ from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
+from shmguard import clock
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.publish import page, report
@@ -127,10 +127,10 @@ class _Shared:
         self._begun_at, self._body = float("-inf"), b""
 
     def __call__(self) -> bytes:
-        asked_at = time.monotonic()
+        asked_at = clock.now()
         with self._lock:
             if self._begun_at < asked_at:
-                self._begun_at, self._body = time.monotonic(), self._make()
+                self._begun_at, self._body = clock.now(), self._make()
             return self._body
 
 

@@ -1,9 +1,9 @@
 """Notes who still runs as a purge nears, because it can kill a job before its events are read."""
 
-import time
 from collections import deque
 from collections.abc import Mapping
 
+from shmguard import clock
 from shmguard.model.records import Process
 from shmguard.policy.exposure import jobs_by_name
 from shmguard.service.loop import Loop
@@ -32,12 +32,12 @@ class AtRisk:
 
     def users_of(self, name: str) -> list[Process]:
         """The jobs that needed this name of the host's mount, and ran a moment ago."""
-        since = time.monotonic() - _STALE_SECONDS
+        since = clock.now() - _STALE_SECONDS
         looks = [running for at, running in self._looks if at > since]
         return [job for job in self._jobs.get(name, ()) if any(job in look for look in looks)]
 
     def _look(self) -> float:
-        census, now = self._view.census, time.monotonic()
+        census, now = self._view.census, clock.now()
         pause = self._view.countdown.pause(_LOOK_SECONDS, 3600.0)
         if not (census and self._view.logind.remove_ipc and pause == _LOOK_SECONDS):
             self._looks.clear()

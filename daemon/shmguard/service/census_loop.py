@@ -2,12 +2,12 @@
 
 import os
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.act import aside, sweep
 from shmguard.commands import reap
 from shmguard.commands.snapshot import Exposure
@@ -180,10 +180,10 @@ class CensusLoop:
                 self._restore()
         if left := self._schedule.seconds_left():
             return left
-        turn, began, cpu = self._schedule.begin(), time.monotonic(), time.process_time()
+        turn, began, cpu = self._schedule.begin(), clock.now(), clock.cpu()
         self._serve(turn)
         # The CPU is that of all threads, as others read the processes.
-        cost, config = min(time.monotonic() - began, time.process_time() - cpu), self._view.config
+        cost, config = min(clock.now() - began, clock.cpu() - cpu), self._view.config
         self._schedule.end(
             turn, cost, config.census_interval, self._stuck.next_due(config.stuck_after)
         )
@@ -221,7 +221,7 @@ class CensusLoop:
         """The epilogs of jobs that end together come in a burst. This waits for its end."""
         for _ in range(_GATHER_ROUNDS):
             waiting = len(self._reapers)
-            time.sleep(_GATHER_SECONDS)
+            clock.sleep(_GATHER_SECONDS)
             if len(self._reapers) == waiting:
                 return
 
@@ -239,7 +239,7 @@ class CensusLoop:
         return self.reap_in(Scope(only, sysv=only is None), order, requested_by)
 
     def reap_in(self, scope: Scope, order: Order, requested_by: str) -> Json:
-        asked_at = time.monotonic()
+        asked_at = clock.now()
         self._reapers.append(order)
         with self._reaping:
             try:

@@ -1,9 +1,10 @@
 """When the next census is due, and for whom. It bounds the CPU that others can make it spend."""
 
 import threading
-import time
 from dataclasses import dataclass, field
 from math import inf
+
+from shmguard import clock
 
 ROOT = 0
 
@@ -60,17 +61,17 @@ class CensusSchedule:
                 due.append(self._users[uid].spent_until if uid in self._users else -inf)
             if self._next.changed:
                 due.append(self._changes.spent_until)
-            return max(0.0, min(due) - time.monotonic())
+            return max(0.0, min(due) - clock.now())
 
     def begin(self) -> Turn:
         with self._lock:
             turn, self._next = self._next, Turn()
-            turn.periodic = time.monotonic() >= self._periodic_at
+            turn.periodic = clock.now() >= self._periodic_at
             return turn
 
     def end(self, turn: Turn, cost: float, interval: float, wanted_in: float) -> None:
         """`cost` is in seconds of CPU. `wanted_in` is when a rule needs the next census."""
-        now = time.monotonic()
+        now = clock.now()
         with self._lock:
             self._wanted_at = now + wanted_in
             if turn is self.first:  # it read everything, which the next need not

@@ -2,9 +2,9 @@
 
 import logging
 import threading
-import time
 from pathlib import Path
 
+from shmguard import clock
 from shmguard.act import files
 from shmguard.service.loop import Parts, Worker
 from shmguard.watch import creators
@@ -28,7 +28,7 @@ class CreatorStore:
         self._lock = threading.Lock()
         # Its own CPU time only, or one census beside a save would put the next off for long.
         self.worker = Worker(
-            parts, "creators", self.save, lambda cost: cost / _CPU_SHARE, cpu_time=time.thread_time
+            parts, "creators", self.save, lambda cost: cost / _CPU_SHARE, cpu_time=clock.thread_cpu
         )
 
     def save(self, *, anyway: bool = False) -> float:

@@ -6,13 +6,12 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shmguard import __version__, paths, text
+from shmguard import __version__, clock, paths, text
 from shmguard.errors import ShmguardError
 from shmguard.linux.helper import HELPER
 from shmguard.linux.libsystemd import notify
@@ -215,8 +214,8 @@ class Daemon:
         loop.on_signal(signal.SIGHUP, self._reload_in_background)
         self._config_worker.start()
         self._watcher.adopt(self._view.found)
-        scanning_until = time.monotonic() + _FIRST_SCAN_SECONDS  # the loop does any rest
-        while self._ledger.directories.step() and time.monotonic() < scanning_until:
+        scanning_until = clock.now() + _FIRST_SCAN_SECONDS  # the loop does any rest
+        while self._ledger.directories.step() and clock.now() < scanning_until:
             pass
         self._recorder.worker.start()  # before the guard, whose changes wait to be on record
         self._logouts.worker.start()
@@ -239,7 +238,7 @@ class Daemon:
         self._introduce()
         notify("READY=1")  # the port is bound already, if it could be
         while not self._web:
-            time.sleep(_PORT_RETRY_SECONDS)
+            clock.sleep(_PORT_RETRY_SECONDS)
             with self._reloading:
                 self._web = self._open_port()
         log.info("Metrics: %s/metrics", self._web.url)
@@ -279,12 +278,12 @@ class Daemon:
 
     def _collect_garbage(self) -> float:
         """An ended mount's name index is a cycle. A costlier collection runs less often."""
-        began = time.thread_time()
+        began = clock.thread_cpu()
         gc.collect()
-        return max(_COLLECT_SECONDS, (time.thread_time() - began) / _COLLECT_SHARE)
+        return max(_COLLECT_SECONDS, (clock.thread_cpu() - began) / _COLLECT_SHARE)
 
     def _problem(self) -> str | None:
-        if time.monotonic() - self._loop.turned_at > _STALLED_SECONDS:
+        if clock.now() - self._loop.turned_at > _STALLED_SECONDS:
             return "the event loop has stalled"
         failing = [part for part, up in dict(self._view.parts_up).items() if not up]
         return f"failing: {', '.join(failing)}" if failing else None

@@ -1,11 +1,11 @@
 """Polls logind, whose setting changes with no signal, and keeps the guard as it is wanted."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from shmguard import clock
 from shmguard.act import files, guard, sweep
 from shmguard.commands.guard import is_unused
 from shmguard.errors import ShmguardError
@@ -75,8 +75,8 @@ class GuardLoop:
             None if self._in_step else ask_remove_ipc(),
             census.started if census and self._unwanted_since else None,
         )
-        if signs != self._signs or time.monotonic() >= self._full_look_due:
-            self._signs, self._full_look_due = None, time.monotonic() + _FULL_LOOK_SECONDS
+        if signs != self._signs or clock.now() >= self._full_look_due:
+            self._signs, self._full_look_due = None, clock.now() + _FULL_LOOK_SECONDS
             try:
                 facts, obstacle = self._look(mode)
             except Exception:  # the last state must not pass for the present one
@@ -128,7 +128,7 @@ class GuardLoop:
         if not policy.may_protect(facts):
             return False
         if self._unwanted_since is None:
-            self._unwanted_since = time.monotonic()
+            self._unwanted_since = clock.now()
             self._on_change()
         census = self._view.census
         if census is None or census.started < self._unwanted_since:
@@ -141,7 +141,7 @@ class GuardLoop:
         last, pause = self._failure, _RETRY_SECONDS
         if last and last.circumstances != circumstances:
             last = None
-        if last and time.monotonic() < last.at + last.pause:
+        if last and clock.now() < last.at + last.pause:
             return last.reason
         try:
             guard.check(facts, plan)
@@ -151,7 +151,7 @@ class GuardLoop:
         except (ShmguardError, OSError) as error:
             if isinstance(error, guard.ReloadIgnoredError):
                 pause = max(pause, _RETRY_IGNORED_SECONDS)
-            self._failure = _Failure(str(error), circumstances, pause, time.monotonic())
+            self._failure = _Failure(str(error), circumstances, pause, clock.now())
             return str(error)
         self._failure = self._own_files = None  # so that `_publish` does not report it again
         return None

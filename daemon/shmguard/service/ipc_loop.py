@@ -1,9 +1,9 @@
 """Looks at the SysV objects and POSIX queues, and holds them against the kernel's limits."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
+from shmguard import clock
 from shmguard.linux import ipc
 from shmguard.model.kinds import Kind
 from shmguard.policy import ipc_limits
@@ -47,7 +47,7 @@ class IpcLoop:
         self._worker.wake()
 
     def _step(self) -> float:
-        began = time.monotonic()
+        began = clock.now()
         self._watch.look()
         self._judge()
         self._seen_at = began

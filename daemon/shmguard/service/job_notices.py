@@ -3,12 +3,11 @@
 import contextlib
 import queue
 import sqlite3
-import time
 from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind
 from shmguard.policy import notices
@@ -44,26 +43,26 @@ class JobNotices:
                 self._lately.append(finding)
 
     def resolved(self, incident: Incident) -> None:
-        self.take(incident, time.time())
+        self.take(incident, clock.wall())
 
     def _wait_for_verdicts(self, since: float) -> None:
         """What killed the job a moment ago may not have been reported yet."""
-        deadline, answers = time.monotonic() + _LONGEST_WAIT_SECONDS, queue.SimpleQueue[bool]()
+        deadline, answers = clock.now() + _LONGEST_WAIT_SECONDS, queue.SimpleQueue[bool]()
 
         def in_loop(call: Callable[[], bool]) -> bool:
             self._loop.post("verdicts", lambda: answers.put(call()))
-            return answers.get(timeout=max(0, deadline - time.monotonic()))
+            return answers.get(timeout=max(0, deadline - clock.now()))
 
         with contextlib.suppress(queue.Empty):
-            while in_loop(partial(self._is_judging, since)) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
+            while in_loop(partial(self._is_judging, since)) and clock.now() < deadline:
+                clock.sleep(_POLL_SECONDS)
             in_loop(bool)  # a thread that has just finished has posted its incident by now
 
     def ask(self, names: Collection[str], uid: int, *, failed: bool) -> list[Notice]:
         """Not from the loop."""
         # Only a job that failed is told of the node's faults, so no other waits for a new look.
-        self._wait_for_verdicts(time.monotonic() if failed else float("-inf"))
-        now = time.time()
+        self._wait_for_verdicts(clock.now() if failed else float("-inf"))
+        now = clock.wall()
         findings = [Finding.of(one, now) for one in self._view.conditions.active()]
         findings += list(self._lately)
         with contextlib.suppress(sqlite3.Error):

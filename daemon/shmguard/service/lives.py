@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.linux.events import FULL_READ, OVERFLOW, Event
 from shmguard.linux.fanotify import Fanotify
 from shmguard.linux.pidfds import Pidfds
@@ -72,7 +72,7 @@ class Lives:
     def take_new_names(self) -> None:
         ledger = self._ledger
         if ledger.grown:
-            self._timer.due = min(self._timer.due, time.monotonic() + _YOUNG_SECONDS)
+            self._timer.due = min(self._timer.due, clock.now() + _YOUNG_SECONDS)
             if ledger.new_families - _NEVER_EARLY:
                 early = [one for one in self._collect() if one.entry.family not in _NEVER_EARLY]
                 self._begin(early if len(early) <= _FEW else [])
@@ -88,8 +88,8 @@ class Lives:
 
     def _begin_due(self) -> float:
         self._collect()
-        waiting, now, young = self._waiting, time.monotonic(), list[_Name]()
-        while waiting and time.monotonic() < now + STEP_SECONDS:
+        waiting, now, young = self._waiting, clock.now(), list[_Name]()
+        while waiting and clock.now() < now + STEP_SECONDS:
             names = [waiting.popleft() for _ in range(min(len(waiting), _NAMES_A_TURN))]
             young += (one for one in names if one.entry.born > now - _YOUNG_SECONDS)
             self._begin(one for one in names if one.entry.born <= now - _YOUNG_SECONDS)
@@ -123,7 +123,7 @@ class Lives:
                             self._source.watch_opens(fd, base)
                             life.watched = True
                 for life in (one for one in lives.values() if not one.watched):
-                    life.shared_at = time.monotonic()  # for all that we can tell
+                    life.shared_at = clock.now()  # for all that we can tell
 
     def _drain(self) -> float:
         events = self._source.read()
@@ -146,6 +146,6 @@ class Lives:
             shared = [entry]
         else:
             return
-        ledger.last_shared = time.monotonic()
+        ledger.last_shared = clock.now()
         for life in filter(None, (entry.life for entry in shared)):
             life.shared_at = ledger.last_shared

@@ -5,11 +5,12 @@ import os
 import select
 import signal
 import threading
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
+
+from shmguard import clock
 
 BATCH_SECONDS = 0.01
 
@@ -45,7 +46,7 @@ class Parts:
     def note_hangs(self) -> float:
         with self._lock:
             for (name, step), since in dict(self._busy_since).items():
-                if time.monotonic() - since > _HUNG_SECONDS and step not in self._failing[name]:
+                if clock.now() - since > _HUNG_SECONDS and step not in self._failing[name]:
                     self._failing[name].add(step)
                     self.up[name] = False
                     log.error("The %s part has not answered for %d s.", name, _HUNG_SECONDS)
@@ -54,11 +55,11 @@ class Parts:
     def run(self, name: str, call: Callable[[], T]) -> T | None:
         """None if it failed."""
         step = getattr(call, "func", call).__qualname__  # a partial is new each time
-        self._busy_since[name, step], result, failed = time.monotonic(), None, False
+        self._busy_since[name, step], result, failed = clock.now(), None, False
         try:
             result = call()
         except Exception:
-            failed, now = True, time.monotonic()
+            failed, now = True, clock.now()
             if now >= self._complained_at.get(name, float("-inf")) + _COMPLAINT_SECONDS:
                 self._complained_at[name] = now
                 log.exception("The %s part failed, and will be tried again.", name)
@@ -99,7 +100,7 @@ class _Bell:
 class Loop:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
-        self.turned_at = time.monotonic()
+        self.turned_at = clock.now()
         self._timers: list[Timer] = []
         self._readers: dict[int, tuple[str, Callable[[], float]]] = {}
         self._resting: dict[int, float] = {}  # descriptors that are left unread, and until when
@@ -140,17 +141,17 @@ class Loop:
                     retry = BATCH_SECONDS if self.parts.up.get(part, True) else _FAILED_SECONDS
                     pause = self.parts.run(part, drain)
                     self._poller.unregister(fd)
-                    self._resting[fd] = time.monotonic() + (retry if pause is None else pause)
+                    self._resting[fd] = clock.now() + (retry if pause is None else pause)
             for _ in range(len(self._posted)):
                 self.parts.run(*self._posted.popleft())
-            self.turned_at = now = time.monotonic()
+            self.turned_at = now = clock.now()
             for timer in self._timers:
                 if timer.due <= now:
                     pause = self.parts.run(timer.part, timer.step)
                     timer.due = _on_the_beat(now, 1.0 if pause is None else pause)
 
     def _wait(self) -> float:
-        now = time.monotonic()
+        now = clock.now()
         for fd in [fd for fd, until in self._resting.items() if until <= now]:
             del self._resting[fd]
             self._poller.register(fd, select.POLLIN)
@@ -172,7 +173,7 @@ class Worker:
         rest: Callable[[float], float] = lambda _: 0.0,
         *,
         on_demand: bool = False,
-        cpu_time: Callable[[], float] = time.process_time,  # of all threads: it may have helpers
+        cpu_time: Callable[[], float] = clock.cpu,  # of all threads: it may have helpers
     ) -> None:
         self._parts, self._name, self._step, self._rest = parts, name, step, rest
         self._cpu_time = cpu_time
@@ -196,11 +197,11 @@ class Worker:
     def _run(self) -> None:
         while True:
             self._woken = self._hurried = False
-            began, cpu = time.monotonic(), self._cpu_time()
+            began, cpu = clock.now(), self._cpu_time()
             pause = self._parts.run(self._name, self._step)
-            ended = time.monotonic()
+            ended = clock.now()
             if pause is None:
-                time.sleep(_FAILED_SECONDS)
+                clock.sleep(_FAILED_SECONDS)
             cost = min(ended - began, self._cpu_time() - cpu, _DEAREST_SECONDS)
             self._wait(ended, cost, _RETRY_SECONDS if pause is None else pause)
 
@@ -210,6 +211,6 @@ class Worker:
             due = rested if self._woken else max(rested, ended + pause)
             if self._hurried:
                 due = min(due, ended + min(cost, 1.0))
-            if (left := due - time.monotonic()) <= 0:
+            if (left := due - clock.now()) <= 0:
                 return
             self._bell.wait(left)

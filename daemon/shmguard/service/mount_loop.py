@@ -2,10 +2,10 @@
 
 import contextlib
 import select
-import time
 from collections.abc import Callable
 from functools import partial
 
+from shmguard import clock
 from shmguard.linux.execs import Execs
 from shmguard.service.loop import Loop, Worker
 from shmguard.watch.mounts import Found, MountFinder
@@ -36,7 +36,7 @@ class MountLoop:
 
     def _step(self) -> float:
         self._wait()
-        began = time.thread_time()
+        began = clock.thread_cpu()
         found = self._finder.find(set(self._execs.read()) if self._execs else ())
         if found is not self._found:
             self._found = found
@@ -45,12 +45,12 @@ class MountLoop:
                 listener(found)
         self.host_seen_at = self._finder.host_seen_at
         # Users choose how much there is to find, so what it cost is paid for with rest.
-        self._looked_at = now = time.monotonic()
-        self._paid_at = max(self._paid_at, now) + (time.thread_time() - began) / _CPU_SHARE
+        self._looked_at = now = clock.now()
+        self._paid_at = max(self._paid_at, now) + (clock.thread_cpu() - began) / _CPU_SHARE
         return 0.0
 
     def _wait(self) -> None:
-        finder, now = self._finder, time.monotonic()
+        finder, now = self._finder, clock.now()
         pause = _BUSY_SECONDS if finder.sees_starts and not self._execs else _CALM_SECONDS
         if now < self._start_expected_until:
             pause = 2 * _GATHER_SECONDS
@@ -58,7 +58,7 @@ class MountLoop:
         if any(event & select.POLLPRI for _, event in self._poller.poll(1000 * timeout)):
             finder.tables.note_change()
             if finder.finds_private and not self._execs:
-                self._start_expected_until = time.monotonic() + _START_SECONDS
+                self._start_expected_until = clock.now() + _START_SECONDS
         rested = max(self._looked_at + _GATHER_SECONDS, self._paid_at - _BURST_SECONDS / _CPU_SHARE)
-        if (left := rested - time.monotonic()) > 0:
-            time.sleep(left)
+        if (left := rested - clock.now()) > 0:
+            clock.sleep(left)

@@ -1,6 +1,5 @@
 """Looks into each death by SIGKILL, and reports the OOM kills that shared memory brought about."""
 
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -94,7 +93,7 @@ class OomKills:
     def killed(self, exits: Sequence[Exit]) -> None:
         """In the event loop."""
         mounts = dict(self._ledger.indexes), dict(self._view.gauges)
-        self._waiting.append(_Deaths(exits, time.time(), *mounts))
+        self._waiting.append(_Deaths(exits, clock.wall(), *mounts))
         self.worker.wake()
 
     def _new_kills(self) -> dict[object, tuple[_Deaths, list[rules.Kill]]]:
@@ -122,7 +121,7 @@ class OomKills:
         return 3600.0
 
     def _report_new_kills(self) -> None:
-        now = time.monotonic()
+        now = clock.now()
         self._reported_at = {
             key: at for key, at in self._reported_at.items() if now - at < _SAME_CAUSE_SECONDS
         }
@@ -130,7 +129,7 @@ class OomKills:
             before = self._view.census
             for uid in {kill.victim.uid or ROOT for _, kills in found.values() for kill in kills}:
                 # At the victim's expense, since any user can have a process killed this way.
-                self._census_loop.refresh(max(0, now + _CENSUS_SECONDS - time.monotonic()), uid)
+                self._census_loop.refresh(max(0, now + _CENSUS_SECONDS - clock.now()), uid)
             census = self._view.census
             after = census if census and census.started >= now else None
             for key, (deaths, kills) in found.items():

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
@@ -111,7 +110,7 @@ class Queries:
     def _op_sweeps_due(self, request: Json, viewer: int) -> Iterator[tuple[int, float]]:
         for uid, due in self._view.sweeps_due.items():
             if report.may_see(viewer, uid):
-                yield uid, clock.from_monotonic(max(due, time.monotonic()))
+                yield uid, clock.from_monotonic(max(due, clock.now()))
 
     def _op_ls(self, request: Json, viewer: int) -> Iterator[Json]:
         if request.get("dated"):
@@ -123,8 +122,8 @@ class Queries:
         history, since = self._recorder.history, float(request.get("since", 0))
         stored = history.peaks(since, MOST_EVENTS)
         shown = [report.peak(p) for p in stored if not p.workload or report.may_see(viewer, p.uid)]
-        first_hour = min((peak.hour for peak in stored), default=time.time())
-        met = history.concerning(None, peaks.KINDS, first_hour - 60, time.time(), MOST_EVENTS)
+        first_hour = min((peak.hour for peak in stored), default=clock.wall())
+        met = history.concerning(None, peaks.KINDS, first_hour - 60, clock.wall(), MOST_EVENTS)
         yield from peaks.judge(shown, (one.incident for one in met))
 
     def _op_notices(self, request: Json, viewer: int) -> Iterator[Json]:
@@ -208,7 +207,7 @@ class Queries:
         while follow:
             recent = list(self._reporter.recent)
             yield None
-            time.sleep(_POLL_SECONDS)  # by then the recorder has them, with all their names
+            clock.sleep(_POLL_SECONDS)  # by then the recorder has them, with all their names
             for number, new in recent:
                 if number > last and new.id not in seen and selection.fits(shown := new.to_json()):
                     yield shown
@@ -231,4 +230,4 @@ class Queries:
                 ):
                     yield change.to_json()
             yield None
-            time.sleep(_POLL_SECONDS)
+            clock.sleep(_POLL_SECONDS)

@@ -1,6 +1,5 @@
 """remedies.reclaim: while room is short, reaps what workloads leave as soon as they end."""
 
-import time
 from itertools import islice
 from math import inf
 
@@ -37,7 +36,7 @@ class ReclaimLoop:
         self.worker = Worker(parts, "reclaim", self._step, rest=lambda cost: min(10 * cost, 2.0))
 
     def _short_of_room(self) -> Scope:
-        view, since = self._view, time.monotonic() - rules.LATELY_SECONDS
+        view, since = self._view, clock.now() - rules.LATELY_SECONDS
         self._relieved_at = {key: at for key, at in self._relieved_at.items() if at > since}
         active, relieved = view.conditions.active(), self._relieved_at
         mounts = rules.near_memory_limit(active) | {
@@ -58,23 +57,23 @@ class ReclaimLoop:
         state = scope, {workload for index in indexes for workload in list(index.workloads)}
         if (
             state != self._counted
-            or time.monotonic() >= self._recount_at
+            or clock.now() >= self._recount_at
             or processes.still_running(self._keepers) != self._keepers
         ):
             self._reclaim(scope)
             self._counted = state
-        return min(_LOOK_SECONDS, max(0.1, self._recount_at - time.monotonic()))
+        return min(_LOOK_SECONDS, max(0.1, self._recount_at - clock.now()))
 
     def _reclaim(self, scope: Scope) -> None:
-        began, config = time.monotonic(), self._view.config
+        began, config = clock.now(), self._view.config
         census = self._census_loop.count_in(scope, Suspects())
-        watched_at = time.monotonic() + rules.seconds_until_watched(census)
+        watched_at = clock.now() + rules.seconds_until_watched(census)
         self._keepers = set(islice(dict.fromkeys(rules.keepers(census)), _MOST_KEEPERS))
         now = clock.now_for_ages(config.leak_min_age)
         # This count proves nothing. It only tells whether a proof is worth its cost.
         if census.complete and reap.plan(census, config, _ORDER, now).deletions:
             report = self._census_loop.reap_in(scope, _ORDER, "the daemon (remedies.reclaim)")
             if any(orphan["removed"] for orphan in report["orphans"]):
-                self._relieved_at |= dict.fromkeys(census.mounts, time.monotonic())
-        pause = max(_RECOUNT_SECONDS, (time.monotonic() - began) / _RECOUNT_SHARE)
+                self._relieved_at |= dict.fromkeys(census.mounts, clock.now())
+        pause = max(_RECOUNT_SECONDS, (clock.now() - began) / _RECOUNT_SHARE)
         self._recount_at = min(watched_at, began + min(pause, _LONGEST_PAUSE_SECONDS))

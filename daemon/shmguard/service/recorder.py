@@ -5,12 +5,11 @@ import logging
 import os
 import sqlite3
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.act import files
 from shmguard.model.incident import Incident
 from shmguard.model.records import Json
@@ -174,10 +173,10 @@ class Recorder:
             self.history.add_runs(runs)
         for _ in runs:
             self._runs.popleft()
-        if time.monotonic() - self._trimmed_at >= _TRIM_SECONDS - 1:
+        if clock.now() - self._trimmed_at >= _TRIM_SECONDS - 1:
             config = self._view.config
             self.history.trim(config.history_max_age, config.history_max_size)
-            self._trimmed_at = time.monotonic()
+            self._trimmed_at = clock.now()
             if self._lock:
                 os.utime(self._lock)
         if is_new:

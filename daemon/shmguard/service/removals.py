@@ -1,9 +1,9 @@
 """Gathers unlinks into removals, ties them to logouts, and reports each once it is over."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Hashable
 
+from shmguard import clock
 from shmguard.model.holders import ProcessTable
 from shmguard.model.records import Process
 from shmguard.policy import advice, removals
@@ -45,22 +45,20 @@ class Removals:
     def note_unseen(self, unlink: Unlink) -> None:
         uid = unlink.entry.uid
         if is_purgeable(unlink.mount) and (uid in self._unseen or len(self._unseen) < _MOST_OWNERS):
-            self._unseen.setdefault(uid, deque(maxlen=_MOST_UNSEEN)).append(
-                (time.monotonic(), unlink)
-            )
+            self._unseen.setdefault(uid, deque(maxlen=_MOST_UNSEEN)).append((clock.now(), unlink))
 
     def after_logout(self, logind: Process | None, uid: int, not_before: float) -> Removal:
         removal = self._removal(Role.LOGIND, logind, uid, (Role.LOGIND, uid))
-        removal.last = time.monotonic()
-        removal.logout = removal.logout or removal.last - (time.time() - not_before)
+        removal.last = clock.now()
+        removal.logout = removal.logout or removal.last - (clock.wall() - not_before)
         return removal
 
     def _removal(
         self, role: Role | None, actor: Process | None, uid: int | None, key: Hashable
     ) -> Removal:
         if key not in self._open:
-            now = time.monotonic()
-            self._open[key] = Removal(actor, role, uid, now, now, time.time())
+            now = clock.now()
+            self._open[key] = Removal(actor, role, uid, now, now, clock.wall())
             self._timer.soon()
         return self._open[key]
 
@@ -76,14 +74,14 @@ class Removals:
             gauge = self._view.gauges.get(unlink.mount.id)
             removal.space, removal.time = gauge.space if gauge else None, unlink.time
             removal.actor = actor or removal.actor
-        removal.add(unlink, time.monotonic())
+        removal.add(unlink, clock.now())
         if role is Role.LOGIND:
             removal.hurt(self.at_risk.users_of(unlink.name))
         return removal
 
     def vanished_together(self, uid: int, logout: float) -> list[Unlink]:
         """With no deleter seen: the user's names, if all that had lasted went just now."""
-        since, old = logout - _SWEEP_SECONDS, time.monotonic() - _LONG_LIVED_SECONDS
+        since, old = logout - _SWEEP_SECONDS, clock.now() - _LONG_LIVED_SECONDS
         gone = [unlink for _, unlink in self._unseen.pop(uid, ()) if unlink.time >= since]
         index = self._ledger.indexes.get(gone[0].mount.id) if gone else None
         if not index or not any(unlink.entry.born < old for unlink in gone):
@@ -110,7 +108,7 @@ class Removals:
             removal.inferred |= not removal.segments  # no event shows who removed these
 
     def close_due(self, *, everything: bool = False) -> float:
-        now = time.monotonic()
+        now = clock.now()
         for key, removal in list(self._open.items()):
             more_coming = bool(removal.actor and self.suspected[removal.actor.pid])
             more_coming |= removal.is_purge and self._ipc.looked_at < removal.last

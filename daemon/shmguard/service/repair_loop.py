@@ -3,12 +3,12 @@
 import contextlib
 import os
 import stat
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from shmguard import clock
 from shmguard.act import remedies as act
 from shmguard.linux import tree
 from shmguard.linux.fanotify import Fanotify
@@ -121,7 +121,7 @@ class RepairLoop:
     def _repair(
         self, mount: Mount, facts: MountFacts, fd: int, contest: rules.Contest, by: Process | None
     ) -> bool:
-        config, now, workload = self._view.config, time.monotonic(), mount.workload
+        config, now, workload = self._view.config, clock.now(), mount.workload
         if not rules.is_wanted(facts) or os.fstatvfs(fd).f_flag & os.ST_RDONLY:
             return False
         if remedies.is_name_awaited(workload, config) or remedies.is_excluded(workload, config):

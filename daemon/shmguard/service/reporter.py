@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -59,7 +58,7 @@ class Reporter:
     def report(self, *incidents: Incident) -> None:
         for incident in incidents:
             self._take(incident)
-            for passed in self._limiter.add(incident, time.monotonic()):
+            for passed in self._limiter.add(incident, clock.now()):
                 self._recorder.add(self._announce(passed))
 
     def record(self, incident: Incident) -> bool:
@@ -87,7 +86,7 @@ class Reporter:
         with self._lock:
             self._view.incidents[incident.kind, incident.severity] += 1
             self._view.jobs_saved.note(incident)
-            self._view.parties.note(incident, time.monotonic())
+            self._view.parties.note(incident, clock.now())
             if incident.kind is Kind.REMEDIED:
                 self._view.remedies[str(incident.cause)] += 1
             if (
@@ -108,7 +107,7 @@ class Reporter:
                 log.info("Resolved: %s%s%s.", incident.kind, where, whose)
 
     def tick(self, *, last: bool = False) -> float:
-        for summary in self._limiter.due(time.monotonic(), everything=last):
+        for summary in self._limiter.due(clock.now(), everything=last):
             self._recorder.add(self._announce(summary))
         self._notes_left = min(BURST, self._notes_left + 0.1)
         self._view.parts_up["log"] = not self._output.failing

@@ -1,10 +1,10 @@
 """Reads how full each mount is, the more often the closer it is to full."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from shmguard import clock
 from shmguard.linux import tree
 from shmguard.linux.taskstats import Exit
 from shmguard.model.census import Census
@@ -108,12 +108,12 @@ class SpaceWatch:
         is_newly_named = not known or known.mount.scope != mount.scope
         watch.mount = mount
         if is_newly_named and rules.is_small_for_a_gpu(mount, watch.gauge.space):
-            now = self._small_container_at = time.monotonic()
+            now = self._small_container_at = clock.now()
             self._gpu_search.due = min(self._gpu_search.due, now + _GPU_SOONEST_SECONDS)
 
     def _begin(self, mount: Mount) -> _Watch:
         with tree.reach(mount) as fd:
-            gauge = self._view.gauges[mount.id] = Gauge(tree.space(fd), time.monotonic())
+            gauge = self._view.gauges[mount.id] = Gauge(tree.space(fd), clock.now())
         watch = self._watches[mount.id] = _Watch(mount, gauge, found_by=mount.routes)
         (self._hosts if mount.scope == HOST else self._turns).append(watch)
         if not gauge.space.is_empty:  # or its first file will send an event
@@ -123,7 +123,7 @@ class SpaceWatch:
     def _look_for_gpus(self) -> float:
         """No event tells that a GPU was opened, and the next periodic census may be far off."""
         self._ask_census()
-        age = time.monotonic() - self._small_container_at
+        age = clock.now() - self._small_container_at
         return max(age, _GPU_SOONEST_SECONDS) if age < _GPU_LATEST_SECONDS else 3600.0
 
     def drop(self, mount_id: MountId) -> None:
@@ -141,7 +141,7 @@ class SpaceWatch:
 
     def touch(self, mount_id: MountId) -> None:
         if watch := self._watches.get(mount_id):
-            now = watch.active_at = time.monotonic()
+            now = watch.active_at = clock.now()
             if mount_id not in self._active:
                 self._active.add(mount_id)
                 self._fast.soon()
@@ -150,7 +150,7 @@ class SpaceWatch:
 
     def _keep_warm(self, watch: _Watch) -> None:
         self._warm.add(watch)
-        self._warm_timer.due = min(self._warm_timer.due, time.monotonic() + _WARM_SECONDS)
+        self._warm_timer.due = min(self._warm_timer.due, clock.now() + _WARM_SECONDS)
 
     def _at_least(self, pause: float) -> float:
         return max(pause, BATCH_SECONDS, 0.002 * len(self._active))
@@ -170,7 +170,7 @@ class SpaceWatch:
         return _QUIET_SECONDS
 
     def _read_warm(self) -> float:
-        lately = time.monotonic() - _QUIET_AFTER_SECONDS
+        lately = clock.now() - _QUIET_AFTER_SECONDS
         self._warm = {watch for watch in self._warm if watch.sparse or watch.active_at > lately}
         private = sorted(self._warm.difference(self._hosts), key=lambda watch: watch.tried_at)
         for watch in (*self._warm.intersection(self._hosts), *private[:_A_TURN]):
@@ -178,7 +178,7 @@ class SpaceWatch:
         return _WARM_SECONDS if self._warm else 3600.0
 
     def _read_active(self) -> float:
-        now, pause = time.monotonic(), _ACTIVE_SECONDS if self._active else 3600.0
+        now, pause = clock.now(), _ACTIVE_SECONDS if self._active else 3600.0
         for watch in [self._watches[mount_id] for mount_id in self._active]:
             if watch.rising or now - watch.gauge.read_at >= watch.pause(watch.gauge.read_at):
                 self._read(watch)
@@ -188,11 +188,11 @@ class SpaceWatch:
         return self._at_least(pause)
 
     def _read(self, watch: _Watch) -> None:
-        now, config = time.monotonic(), self._view.config
+        now, config = clock.now(), self._view.config
         watch.tried_at = now
         try:
             with tree.reach(watch.mount) as fd:
-                now, space = time.monotonic(), tree.space(fd)  # the way there can take time
+                now, space = clock.now(), tree.space(fd)  # the way there can take time
         except FileNotFoundError:
             return  # it has ended, or its processes have changed: the mount finder will tell
         except OSError as error:
@@ -242,7 +242,7 @@ class SpaceWatch:
             return
         if count.has_holders:
             watch.gauge.count(count.segments, count.began)
-            found = rules.outrun(watch.mount, watch.gauge, count.segments, time.monotonic())
+            found = rules.outrun(watch.mount, watch.gauge, count.segments, clock.now())
             found = grow.with_offers(found, self._view.config)
             self._reporter.set_problems((rules.SPARSE, count.mount), found)
         if not count.has_holders:  # it is quoted only if nothing better comes in time
@@ -320,7 +320,7 @@ class SpaceWatch:
     def bus_errors(self, exits: list[Exit], identity: Identity) -> None:
         for watch in self._watches.values():
             self._read(watch)
-            now = time.monotonic()
+            now = clock.now()
             lately = now - _FULL_BEFORE_SECONDS
             seen = watch.gauge.full_at > lately
             if not (seen or watch.gauge.may_have_filled(lately, now)):

@@ -1,12 +1,12 @@
 """Finds who fills a mount that is running out. It has its own thread, so it waits for no census."""
 
 import contextlib
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.model.records import NAMES_SHOWN, Mount, MountId, Segment
 from shmguard.policy.space import unknown_bytes
 from shmguard.service.census_loop import WALK_SECONDS, CensusLoop
@@ -48,7 +48,7 @@ class SpaceUsers:
         return 3600
 
     def _counts(self, mount: Mount) -> Iterator[Count]:
-        began, index = time.monotonic(), self._ledger.indexes.get(mount.id)
+        began, index = clock.now(), self._ledger.indexes.get(mount.id)
         # The walk needs no process, so this much is there in time however slow they are.
         inventory = Inventory(self._view.config.families, began + WALK_SECONDS)
         walked = inventory.count(mount, index.entries if index else {})

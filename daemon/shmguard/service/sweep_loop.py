@@ -1,7 +1,6 @@
 """Notes each purge that the guard has prevented, and sweeps once the user is really gone."""
 
 import stat
-import time
 from collections import deque
 from functools import partial
 from math import inf
@@ -128,11 +127,11 @@ class SweepLoop:
         if not listed:
             sweep.cancel(uid)
             return
-        config, mount, now = self._view.config, self._mount, time.monotonic()
+        config, mount, now = self._view.config, self._mount, clock.now()
         files = (item for item in listed.files.items() if stat.S_ISREG(item[1].mode))
         quiet = self._opens.look(uid, mount, files) if mount else {}
         # Exit records show a process that came and went between two looks.
-        since = max(since or time.monotonic(), self._identity.last_exit.get(uid, 0.0))
+        since = max(since or clock.now(), self._identity.last_exit.get(uid, 0.0))
         self._waiting[uid] = listed, since
         if now - since >= config.sweep_after:
             opened = {inode for inode, one in quiet.items() if one.seconds < config.sweep_after}

@@ -5,8 +5,8 @@ the search runs only for a moment after such an event, and an idle segment costs
 """
 
 import contextlib
-import time
 
+from shmguard import clock
 from shmguard.service.loop import BATCH_SECONDS, Loop, Worker
 from shmguard.watch.attaches import Attaches
 from shmguard.watch.ledger import Ledger
@@ -40,12 +40,12 @@ class TrackerLoop:
         return BATCH_SECONDS
 
     def _step(self) -> float:
-        if time.monotonic() >= self._search_until:
+        if clock.now() >= self._search_until:
             if not self._wanted:
                 return 3600.0
             self._wanted = False
             if not (self._attaches and self._attaches.watch(list(self._ledger.indexes.values()))):
                 self._wanted = True
-            self._search_until = time.monotonic() + SEARCH_SECONDS
+            self._search_until = clock.now() + SEARCH_SECONDS
         self.trackers.search()
         return _PERIOD_SECONDS

@@ -1,11 +1,11 @@
 """Takes each unlink by someone other than the creator to its verdict."""
 
 import os
-import time
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache, partial
 
+from shmguard import clock
 from shmguard.model.holders import Holders
 from shmguard.model.records import Process, Verdict
 from shmguard.policy.exposure import outliving_logins
@@ -130,7 +130,7 @@ class Unlinks:
             self._on_purge()
 
     def _holders(self, unlinks: list[Unlink], *, everyone: bool) -> Holders:
-        creators = {u.entry.creator.pid: time.monotonic() for u in unlinks if u.entry.creator}
+        creators = {u.entry.creator.pid: clock.now() for u in unlinks if u.entry.creator}
         names = DeletedNames((u.mount.device, u.name) for u in unlinks if not u.inode)
         devices = {unlink.mount.device for unlink in unlinks}
         holders = self._scanner.read(devices, Suspects(creators, everyone=everyone), names)
@@ -181,7 +181,7 @@ class Unlinks:
         unseen = "; ".join(holders.blind_spots)
         what = f"whether a segment that was removed lately was in use. Not seen then: {unseen}"
         self._view.set_blind_spot("probe", what)
-        self._unjudged_timer.due = time.monotonic() + _UNJUDGED_SECONDS
+        self._unjudged_timer.due = clock.now() + _UNJUDGED_SECONDS
 
     def _forget_unjudged(self) -> float:
         self._view.set_blind_spot("probe", None)

@@ -1,8 +1,8 @@
 """Feeds the ledger: which mounts there are, and what happens on them."""
 
-import time
 from collections.abc import Callable
 
+from shmguard import clock
 from shmguard.linux.events import FULL_READ, EventSource
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -99,8 +99,8 @@ class Watcher:
     def drain(self) -> float:
         """The seconds until it is worth doing again: 0 if events are left."""
         ledger, overflows = self._ledger, self._ledger.overflows
-        until, more, count = time.monotonic() + _LONGEST_DRAIN_SECONDS, True, 0
-        while more and time.monotonic() < until:
+        until, more, count = clock.now() + _LONGEST_DRAIN_SECONDS, True, 0
+        while more and clock.now() < until:
             events = self._source.read()
             try:
                 ledger.apply(events)
@@ -117,7 +117,7 @@ class Watcher:
         return 0.0 if more else pause
 
     def _pause_after(self, count: int) -> float:
-        now = time.monotonic()
+        now = clock.now()
         if now - self._last_event_at > _STREAM_ENDS_SECONDS or count >= _STORM_BATCH:
             self._stream_began = now
         self._last_event_at = now
@@ -136,7 +136,7 @@ class Watcher:
         ledger.touched.clear()
         self._lives.take_new_names()
         if ledger.has_work:
-            self._tidy_timer.due = min(self._tidy_timer.due, time.monotonic() + SETTLE_SECONDS)
+            self._tidy_timer.due = min(self._tidy_timer.due, clock.now() + SETTLE_SECONDS)
         if ledger.new_workload and on_host:  # it may be exposed: better to look now
             self._ask_census()
         ledger.new_workload = False

@@ -1,13 +1,12 @@
 """Counts creates, unlinks and renames, and keeps the latest in a ring in memory."""
 
-import time
 from collections import Counter, deque
 from dataclasses import dataclass, fields
 from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model.records import Json, Mount, Process, Verdict
 
 RING_SIZE = 32768
@@ -93,7 +92,7 @@ class Activity:
             for action, times in Counter(self._actions).items():
                 self._counts[action.outcome, action.family] += times
             names = "\0".join(self._names)
-            self._ring.append(_Batch(self.last_number + 1, time.time(), self._actions, names))
+            self._ring.append(_Batch(self.last_number + 1, clock.wall(), self._actions, names))
             self.last_number += len(self._actions)
             self._actions, self._names = [], []
             while len(self._ring) > 1 and self.last_number - self._ring[1].first >= RING_SIZE:

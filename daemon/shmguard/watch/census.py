@@ -2,7 +2,6 @@
 
 import contextlib
 import stat
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import inf
@@ -118,7 +117,7 @@ def _hidden_devices(all_facts: Iterable[MountFacts], holders: Holders) -> Iterat
 def _leftover(item: IpcObject, watch: IpcWatch, table: ProcessTable) -> LeftoverIpc:
     creator, shared_at = watch.creators.get(item.id), watch.shared_at.get(item.id, -inf)
     ended = _has_ended(creator, item.uid, table)
-    return LeftoverIpc(item, creator, ended, time.monotonic() - shared_at)
+    return LeftoverIpc(item, creator, ended, clock.now() - shared_at)
 
 
 def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens) -> None:
@@ -130,7 +129,7 @@ def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens) -> None:
 
 def _note_holders(counted: MountCensus, holders: Holders) -> None:
     """Adds to the segments' records what no event tells: a mapping, and a hold that lasts."""
-    mount, recorded, now = counted.mount, counted.recorded, time.monotonic()
+    mount, recorded, now = counted.mount, counted.recorded, clock.now()
     for pid, held in holders.by_pid.items() if recorded else ():
         holder, mapped = holders.table.by_pid[pid], set(held.mapped.get(mount.device, ()))
         for inode in held.inodes.get(mount.device, ()):
@@ -187,7 +186,7 @@ def take_census(
 
     With no `scanner` every process is read anew, as a deletion needs.
     """
-    started, families = time.monotonic(), config.families
+    started, families = clock.now(), config.families
     counted: dict[MountId, MountCensus] = {}
     inventory, blind_spots = Inventory(families, started + seconds), []
     for mount in mounts:
@@ -211,7 +210,7 @@ def take_census(
         if is_abandoned(item, holders.table, of_system_user=is_system_user(item.uid))
     ]
     blind_spots += _blind_spots(counted.values(), holders, held_files)
-    census = Census(started, time.time(), counted, holders, objects, leftovers, {}, blind_spots)
+    census = Census(started, clock.wall(), counted, holders, objects, leftovers, {}, blind_spots)
     rule = OrphanRule(
         families, clock.now_for_ages(config.leak_min_age), config.leak_min_age, config.leak_keep
     )

@@ -6,11 +6,11 @@ Users choose how much there is to read, so the work comes in steps with a bound 
 import contextlib
 import errno
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 
+from shmguard import clock
 from shmguard.linux import fanotify, tree
 from shmguard.linux.events import EventSource
 from shmguard.model.records import Entry
@@ -81,7 +81,7 @@ class Directories:
         if error.errno in tree.NOT_OURS:
             self._try_later(directory)
         elif error.errno in tree.FOR_NOW:
-            self._unreached[directory] = time.monotonic()
+            self._unreached[directory] = clock.now()
         else:
             directory.index.trouble = f"a directory cannot be watched ({error.strerror})"
 
@@ -89,7 +89,7 @@ class Directories:
         """Its path is wrong until we have read of a rename above it."""
         if directory.parent and directory.tries < _MOST_TRIES:
             directory.tries += 1
-            self._unreached[directory] = time.monotonic()
+            self._unreached[directory] = clock.now()
 
     def add(self, index: NameIndex) -> None:
         """Raises OSError if the mount is gone or cannot be watched."""
@@ -184,7 +184,7 @@ class Directories:
             if index.top in self._scans:
                 self._scan_again.add(index.top)
             else:
-                index.untracked, index.trouble, index.scanned_at = 0, None, time.monotonic()
+                index.untracked, index.trouble, index.scanned_at = 0, None, clock.now()
                 self._scans[index.top] = self._scan(index.top, self._old_entry)
 
     def _enter(self, directory: Directory, make_entry: MakeEntry) -> None:
@@ -198,7 +198,7 @@ class Directories:
             self.follow(directory, self._source.watch(fd, top=False))
 
     def _scan(self, start: Directory, make_entry: MakeEntry) -> Iterator[_Scan]:
-        began, known = time.monotonic(), {"": start}
+        began, known = clock.now(), {"": start}
         with self.reading(start), opened(start) as top:
             self._watch(start, top)
             walk = tree.Walk(top)
@@ -260,9 +260,9 @@ class Directories:
 
     def step(self, *, caught_up: bool = True) -> bool:
         """Whether there is more to scan. `caught_up` says that all events have just been read."""
-        until = time.monotonic() + STEP_SECONDS
+        until = clock.now() + STEP_SECONDS
         self._awaits_events &= not caught_up
-        while self._scans and not self._awaits_events and time.monotonic() < until:
+        while self._scans and not self._awaits_events and clock.now() < until:
             # One at a time, because each holds a descriptor for every level that it is in.
             directory, scan = next(iter(self._scans.items()))
             turn = next(scan, _Scan.DONE)

@@ -1,10 +1,10 @@
 """Chooses which holders to check for a stuck exit. A check reads the stack of every thread."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
+from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.linux.exiting import exiting
 from shmguard.model.census import Exiting
@@ -40,7 +40,7 @@ class ExitChecks:
         keys = ((process.pid, process.start_time) for process in processes)
         self._holders = {key: self._holders.get(key) or _Holder() for key in keys}
         holders = {pid: holder for (pid, _), holder in self._holders.items()}
-        now = time.monotonic()
+        now = clock.now()
         cpu_left = {True: _SUSPECTS_CPU_SECONDS, False: spare_cpu}  # for suspects, and for others
 
         def check(pid: int) -> Exiting | None:
@@ -50,10 +50,10 @@ class ExitChecks:
             if (main_time := procfs.main_thread_time(pid)) != holder.main_time:
                 holder.main_time, holder.main_ran_at = main_time, now
             if cpu_left[suspect := holder.is_suspect(now)] > 0:
-                began = time.thread_time()
+                began = clock.thread_cpu()
                 holder.exiting = exiting(pid)
                 holder.cpu_time, holder.checked_at = cpu_time, now
-                cpu_left[suspect] -= time.thread_time() - began
+                cpu_left[suspect] -= clock.thread_cpu() - began
             return holder.exiting
 
         pids = sorted(holders, key=lambda pid: holders[pid].checked_at)

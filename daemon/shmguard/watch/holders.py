@@ -1,12 +1,11 @@
 """Who holds which segment. A scanner remembers its last pass, and reads again only what it must."""
 
 import os
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.linux import procfs
 from shmguard.linux.holdings import FileFinder, holdings, still_holds
 from shmguard.model.holders import Holders, Holdings
@@ -70,7 +69,7 @@ class Scanner:
         suspects: Suspects = EVERYONE,
         finder: FileFinder | None = None,
     ) -> Holders:
-        began, last = time.monotonic(), self._reads
+        began, last = clock.now(), self._reads
         cpu_times = {pid: procfs.cpu_time(pid) for pid in procfs.pids()}
         # A process that has not run cannot have opened, mapped or closed anything.
         asleep = {

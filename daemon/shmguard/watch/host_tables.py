@@ -1,9 +1,9 @@
 """The host's mount table, and the mounts that runtimes keep there for their containers."""
 
 import re
-import time
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.linux import procfs, tree
 from shmguard.model.records import DEV_SHM
 
@@ -48,7 +48,7 @@ class HostTables:
     def update(self, *, at_once: bool = False) -> None:
         if self.own.has_changed() | self.init.has_changed():
             self.note_change()
-        if self.due <= time.monotonic() or (at_once and self.due != float("inf")):
+        if self.due <= clock.now() or (at_once and self.due != float("inf")):
             self._read()
 
     def is_hosts_own(self, device: int) -> bool:
@@ -59,14 +59,14 @@ class HostTables:
         )
 
     def _read(self) -> None:
-        began = time.thread_time()
+        began = clock.thread_cpu()
         self.runtime_mounts, self.volumes = {}, {}
         for root, table in (("/", self.own), (tree.INIT_ROOT, self.init)):
             for entry in table.read():
                 if entry.filesystem == "tmpfs" and entry.path != DEV_SHM:
                     self._add(RuntimeMount(root, entry))
-        rest = min((time.thread_time() - began) / _CPU_SHARE, _LONGEST_STALE_SECONDS)
-        self._rested_at, self.due = time.monotonic() + rest, float("inf")
+        rest = min((clock.thread_cpu() - began) / _CPU_SHARE, _LONGEST_STALE_SECONDS)
+        self._rested_at, self.due = clock.now() + rest, float("inf")
         self.version += 1
 
     def _add(self, mount: RuntimeMount) -> None:

@@ -1,7 +1,6 @@
 """From the pid in an event to a process, also when it has already exited."""
 
 import signal
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,7 +59,7 @@ class Identity:
         return max(self._taskstats.complete_since, self._last_starts.get(uid, 0.0))
 
     def read_exits(self) -> None:
-        now, killed = time.monotonic(), []
+        now, killed = clock.now(), []
         for record in self._taskstats.read() if self._taskstats else ():
             self._exits[record.pid] = now, record
             self._exits.move_to_end(record.pid)
@@ -100,7 +99,7 @@ class Identity:
             ending.normal = not failed
 
     def of(self, pid: int, depth: int = 0) -> Process:
-        now, mark, seen = time.monotonic(), procfs.mark(pid), self._seen.get(pid)
+        now, mark, seen = clock.now(), procfs.mark(pid), self._seen.get(pid)
         if seen and now - seen.at < _FRESH_SECONDS and mark in (None, seen.mark):
             return seen.process
         earlier = seen.process if seen else None
@@ -151,7 +150,7 @@ class Identity:
         return replace(process, ancestors=tuple(names))
 
     def prune(self) -> None:
-        oldest = time.monotonic() - _KEPT_SECONDS
+        oldest = clock.now() - _KEPT_SECONDS
         self._seen = {pid: seen for pid, seen in self._seen.items() if seen.at > oldest}
         self.last_exit = {uid: at for uid, at in self.last_exit.items() if at > oldest}
         starts, stale = self._last_starts.items(), clock.steady() - _STARTS_KEPT_SECONDS

@@ -1,7 +1,6 @@
 """Who needs a semaphore or a queue whose own record names no living process."""
 
 import contextlib
-import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -85,8 +84,8 @@ class UserSearch:
         wanted = {(item.name, item.uid): _may_be_awaited(item) for item in objects}
         found = {p for group in (*self._waiters.values(), *self._jobs.values()) for p in group}
         changed = wanted != self._searched_for or processes.still_running(found) != found
-        if changed or time.monotonic() >= self._due:
-            self._searched_for, self._due = wanted, time.monotonic() + _SEARCH_EVERY_SECONDS
+        if changed or clock.now() >= self._due:
+            self._searched_for, self._due = wanted, clock.now() + _SEARCH_EVERY_SECONDS
             owners = {item.uid for item in objects}
             table = processes.read_table(_pids_of(owners))
             self._waiters = _waiters(objects, table)

@@ -5,11 +5,11 @@ All records of a workload share its label, so they keep the name after the runti
 
 import contextlib
 import threading
-import time
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from queue import Full, Queue
 
+from shmguard import clock
 from shmguard.model.label import Label
 from shmguard.model.records import Mount
 from shmguard.model.workloads import Placement
@@ -72,7 +72,7 @@ def _lookup(placed: Placement, life: int | None) -> _Lookup:
 
 
 def _begin(lookup: _Lookup, pid: int, parent: int) -> None:
-    lane, now = _USERS if lookup.placed.owner else _ROOTS, time.monotonic()
+    lane, now = _USERS if lookup.placed.owner else _ROOTS, clock.now()
     if not lane.started:
         threading.Thread(target=lane.run, name="labels", daemon=True).start()
         lane.started = True
@@ -88,7 +88,7 @@ def of(placed: Placement, life: int | None, pid: int, parent: int) -> Label | No
         return None
     with _changed:
         lookup = _lookup(placed, life)
-        if not (lookup.tries and lookup.label.name) and time.monotonic() >= lookup.due:
+        if not (lookup.tries and lookup.label.name) and clock.now() >= lookup.due:
             _begin(lookup, pid, parent)
     return lookup.label
 
@@ -99,7 +99,7 @@ def _wait_for(label: Label) -> None:
 
     with _changed:
         if since := waiting_since():
-            left = min(since) + _MOUNT_WAITS_SECONDS - time.monotonic()
+            left = min(since) + _MOUNT_WAITS_SECONDS - clock.now()
             _changed.wait_for(lambda: not waiting_since(), left)
 
 

@@ -2,10 +2,10 @@
 
 import os
 import stat
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from shmguard import clock
 from shmguard.linux.events import (
     CREATE,
     DELETE,
@@ -125,7 +125,7 @@ class Ledger:
 
     def apply(self, events: list[Event]) -> None:
         """The hot path. It serves plain creates and allowed unlinks itself."""
-        now, log, match = time.monotonic(), self.activity.add, self.families.match
+        now, log, match = clock.now(), self.activity.add, self.families.match
         visit, last_key, last_pid = None, b"", 0
         for mask, key, base, pid, token in events:
             if visit is None or pid != last_pid or key != last_key:
@@ -185,7 +185,7 @@ class Ledger:
 
     def _note_maker(self, directory: Directory, base: str, maker: Process) -> None:
         if len(self._last_makers) < _MOST_MAKERS or (directory, base) in self._last_makers:
-            self._last_makers[directory, base] = time.monotonic(), maker
+            self._last_makers[directory, base] = clock.now(), maker
 
     def _last_maker(self, directory: Directory, base: str) -> Process | None:
         return self._last_makers.get((directory, base), (0, None))[1]
@@ -255,7 +255,7 @@ class Ledger:
             else:
                 self._unlink(directory, base, actor, token)
         if is_directory and mask & (MOVED_FROM | MOVED_TO):
-            self._end_visits(time.monotonic())  # their paths may have changed
+            self._end_visits(clock.now())  # their paths may have changed
 
     def _unlink(self, directory: Directory, base: str, actor: Process | None, token: bytes) -> None:
         if (entry := directory.remove(base)) is None:
@@ -263,7 +263,7 @@ class Ledger:
             entry = Entry(maker, maker.uid if maker else None, 0.0, 0.0)
         name, inode = directory.path(base), entry.inode or inode_in(token)
         family = self.families.by_name.get(entry.family or "") or self.families.match(name)
-        unlink = Unlink(directory.index.mount, name, family, actor, entry, inode, time.time())
+        unlink = Unlink(directory.index.mount, name, family, actor, entry, inode, clock.wall())
         if actor and entry.creator and entry.creator.is_same(actor):
             self.record(unlink, Verdict.OWN)
             self.allow(unlink, Verdict.OWN)
@@ -276,12 +276,12 @@ class Ledger:
         if not entry.is_directory:
             name = directory.path(base)
             what = directory.index.mount, name, self.families.match(name)
-            self._unlinks.append(Unlink(*what, None, entry, entry.inode, time.time()))
+            self._unlinks.append(Unlink(*what, None, entry, entry.inode, clock.wall()))
 
     def _create(
         self, directory: Directory, base: str, actor: Process | None, inode: int, is_directory: bool
     ) -> Entry:
-        mount, name, now = directory.index.mount, directory.path(base), time.monotonic()
+        mount, name, now = directory.index.mount, directory.path(base), clock.now()
         family = self.families.match(name, is_directory)
         creator = actor or self._guess_creator(mount, name, family)
         inferred, uid = actor is None and creator is not None, creator.uid if creator else None
@@ -313,7 +313,7 @@ class Ledger:
         name = original_name(directory.path(base))
         index.families.add(self.families.match(name, is_directory).name)
         index.newest_inode = max(index.newest_inode, status.st_ino)
-        creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), time.monotonic()
+        creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), clock.now()
         creator = creator or self._last_maker(directory, base)
         entry = Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
         entry.life = self.remembered_lives.get((index.mount.id, status.st_ino))
@@ -333,7 +333,7 @@ class Ledger:
         left: Leaving,
         is_directory: bool,
     ) -> None:
-        now, name = time.monotonic(), original_name(directory.path(base))
+        now, name = clock.now(), original_name(directory.path(base))
         entry = left.entry or Entry(None, None, now, now, is_directory=is_directory)
         entry.seen, entry.family = now, self.families.match(name, is_directory).name
         self.rechecks.expect(directory, base, entry)
@@ -346,7 +346,7 @@ class Ledger:
             self.directories.discard_soon(left.directory)
 
     def prune(self) -> None:
-        now = time.monotonic()
+        now = clock.now()
         self._renames.prune()
         self._allowed.clear()
         makers, oldest = self._last_makers.items(), now - _MAKER_KEPT_SECONDS

@@ -3,10 +3,10 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from shmguard import clock
 from shmguard.linux import procfs, tree
 from shmguard.model.records import DEV_SHM, HOST, Mount, MountFacts, MountId
 from shmguard.watch import named
@@ -107,7 +107,7 @@ class MountFinder:
 
     def _update_host(self) -> bool:
         """Whether its mounts have changed."""
-        tables, signs, now = self.tables, self._signs, time.monotonic()
+        tables, signs, now = self.tables, self._signs, clock.now()
         if now >= self.host_seen_at + _SIGNS_SECONDS:
             signs, self.host_seen_at = list(map(_sign, self._facts)), now
         tables.update(at_once=signs != self._signs)

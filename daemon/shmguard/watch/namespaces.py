@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
@@ -97,7 +96,7 @@ class Namespaces:
         self._young_pids: dict[int, _Youth] = {}  # they may yet enter another namespace
         self._last_pid = procfs.last_pid()
         self._unchecked: deque[str] = deque()
-        self._checked_at = time.monotonic()
+        self._checked_at = clock.now()
 
     @property
     def has_young(self) -> bool:
@@ -128,7 +127,7 @@ class Namespaces:
 
         A new process in the namespace of a settled mount is not expected to change anything.
         """
-        now = time.monotonic()
+        now = clock.now()
         wanted = self._with_lost_users(now)
         for pid in self._pids_due(now, execs):
             name = self._name_of(pid)

@@ -4,11 +4,11 @@ import contextlib
 import os
 import struct
 import threading
-import time
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from math import inf
 
+from shmguard import clock
 from shmguard.linux import libc, procfs, tree
 from shmguard.linux.events import OVERFLOW
 from shmguard.model.census import Quiet
@@ -55,13 +55,13 @@ class Opens:
         they are taken to cover the past.
         """
         with self._lock:
-            now, before = time.monotonic(), self._groups.get(group, {})
+            now, before = clock.now(), self._groups.get(group, {})
             self._read_events(now)
             self._unwatched.pop(group, None)
             known, unwatched = dict[int, _File](), dict[str, Stamp]()
             for name, stamp in files:
                 if stamp.inode not in known:
-                    is_new = stamp.inode not in before and time.time() - stamp.last_used < slack
+                    is_new = stamp.inode not in before and clock.wall() - stamp.last_used < slack
                     known[stamp.inode] = before.pop(stamp.inode, _File(-inf if is_new else now))
                     if not known[stamp.inode].watch:
                         unwatched[name] = stamp
@@ -109,7 +109,7 @@ class Opens:
                 watch = libc.call("inotify_add_watch", self._fd, path, mask)
                 # Two groups can have the same file. The second then waits for the first.
                 if self._watches.setdefault(watch, group[inode]) is group[inode]:
-                    group[inode].watch, group[inode].watched_at = watch, time.monotonic()
+                    group[inode].watch, group[inode].watched_at = watch, clock.now()
         except OSError as error:
             if error.errno not in (*tree.NOT_OURS, None):
                 raise
@@ -123,7 +123,7 @@ class Opens:
             file.watch = 0
             # Each removal queues an event, and an overflow would restart every wait.
             if len(self._watches) % 1024 == 0:
-                self._read_events(time.monotonic())
+                self._read_events(clock.now())
 
     def _read_events(self, now: float) -> None:
         with contextlib.suppress(BlockingIOError):

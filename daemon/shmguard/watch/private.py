@@ -3,13 +3,13 @@
 import contextlib
 import os
 import stat
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.linux import procfs, tree
 from shmguard.model.records import DEV_SHM, Mount, MountFacts, MountId, Process, Workload
 from shmguard.watch import labels, memory_limits, processes
@@ -61,7 +61,7 @@ class PrivateMounts:
 
     def update(self, host: Mapping[MountId, Mount], execs: Collection[int]) -> bool:
         """Whether the mounts or their facts have changed."""
-        now, began = time.monotonic(), time.thread_time()
+        now, began = clock.now(), clock.thread_cpu()
         self._changed = False
         self._rejected.clear()
         self.namespaces.host_devices = {mount.device for mount in host.values()}
@@ -82,7 +82,7 @@ class PrivateMounts:
         for mount_id in sorted(dict.fromkeys(due), key=lambda one: not self._is_volume(one)):
             self._judge(mount_id)
         if full_pass:
-            cost = time.thread_time() - began
+            cost = clock.thread_cpu() - began
             self._full_pass_due = now + max(_FULL_PASS_SECONDS, cost / _FULL_PASS_SHARE)
         return self._changed
 

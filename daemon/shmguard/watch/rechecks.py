@@ -3,10 +3,10 @@
 import contextlib
 import os
 import stat
-import time
 from collections import deque
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.model.records import Entry
 from shmguard.watch.directories import STEP_SECONDS, Directories, opened, status_of
 from shmguard.watch.names import Directory
@@ -39,18 +39,16 @@ class Rechecks:
 
     def verify(self, directory: Directory, base: str) -> None:
         """Has it found out whether a name exists. Merged events can leave that open."""
-        self._waiting.append(
-            _Recheck(time.monotonic(), directory, base, directory.entries.get(base))
-        )
+        self._waiting.append(_Recheck(clock.now(), directory, base, directory.entries.get(base)))
 
     def settle(self) -> None:
         """Takes the rechecks that are due. Call it with no event left unread."""
-        waiting, now = self._waiting, time.monotonic()
+        waiting, now = self._waiting, clock.now()
         self._directories.retry(before=now - SETTLE_SECONDS)
         with contextlib.ExitStack() as stack:
             current, fd = None, -1
             while waiting and waiting[0].asked_at < now - SETTLE_SECONDS:
-                if time.monotonic() > now + STEP_SECONDS:
+                if clock.now() > now + STEP_SECONDS:
                     break
                 recheck = waiting.popleft()
                 directory = recheck.directory
@@ -81,6 +79,6 @@ class Rechecks:
                 entry.creator, entry.inferred = None, False
             entry.uid, entry.inode, entry.counted_early = status.st_uid, status.st_ino, False
         elif (entry or status) and not second:  # an event that explains it may be on its way
-            self._waiting.append(recheck._replace(asked_at=time.monotonic(), second=True))
+            self._waiting.append(recheck._replace(asked_at=clock.now(), second=True))
         elif entry or status:
             self._directories.correct(directory, base, status)

@@ -1,10 +1,10 @@
 """Pairs the two events of a rename."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.model.records import Entry
 from shmguard.watch.names import Directory
 
@@ -29,7 +29,7 @@ class Renames:
     def leave(self, pairing: Pairing, leaving: Leaving) -> None:
         if len(self._waiting) >= _MOST_WAITING:
             self.prune(patience=0)
-        self._waiting.setdefault(pairing, deque()).append((time.monotonic(), leaving))
+        self._waiting.setdefault(pairing, deque()).append((clock.now(), leaving))
 
     def arrive(self, pairing: Pairing) -> Leaving:
         queue = self._waiting.get(pairing)
@@ -39,7 +39,7 @@ class Renames:
         return leaving
 
     def prune(self, patience: float = _PATIENCE_SECONDS) -> None:
-        before = time.monotonic() - patience
+        before = clock.now() - patience
         for pairing, queue in list(self._waiting.items()):
             while queue and queue[0][0] <= before:
                 if directory := queue.popleft()[1].directory:

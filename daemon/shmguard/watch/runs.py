@@ -1,6 +1,5 @@
 """Notes which workloads run here, and how full their mount is when each ends."""
 
-import time
 from dataclasses import dataclass, replace
 
 from shmguard import clock, text
@@ -86,7 +85,7 @@ class Runs:
 
 
 def _ended(one: _Followed) -> Run:
-    run = replace(one.run, last_seen=clock.from_monotonic(one.seen_at), ended_by=time.time())
+    run = replace(one.run, last_seen=clock.from_monotonic(one.seen_at), ended_by=clock.wall())
     if gauge := one.gauge:
         steps = max(0, int(gauge.read_at - one.seen_at)) // STEP_SECONDS + 2
         return replace(run, size_bytes=gauge.space.size, used_bytes=max(gauge.history[-steps:]))

@@ -1,11 +1,11 @@
 """Follows SysV objects and POSIX queues, for which the kernel sends no events."""
 
-import time
 from collections import deque
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from shmguard import clock
 from shmguard.linux import ipc
 from shmguard.model.records import IpcObject, Process
 from shmguard.policy.orphans import is_used_by_outsider
@@ -49,7 +49,7 @@ class IpcWatch:
         return list((self._present or {}).values())
 
     def look(self) -> None:
-        began, before, objects = time.monotonic(), self._present, ipc.objects()
+        began, before, objects = clock.now(), self._present, ipc.objects()
         if self.is_empty and not objects:  # most nodes, most of the time
             self.looked_at = began
             return
@@ -57,7 +57,7 @@ class IpcWatch:
         for item in objects:
             known = (before or {}).get(item.name)
             used_by = max(item.times) + 1  # the kernel rounds down to whole seconds
-            unchanged = known and known.times == item.times and used_by < time.time() - 2
+            unchanged = known and known.times == item.times and used_by < clock.wall() - 2
             pids = known.pids if known and unchanged else tuple(ipc.last_users(item))
             present[item.name] = replace(item, pids=pids)
             users[item.name] = Users(last_users(item, map(running, pids)), [])
@@ -79,7 +79,7 @@ class IpcWatch:
         if before is None:  # those from the last run, if their segments are still the same
             made_by = {item.id: item.pids[0] for item in objects if item.kind == "shm"}
             self.creators = {n: p for n, p in self.creators.items() if made_by.get(n) == p.pid}
-        now = time.monotonic()
+        now = clock.now()
         for name, item in (before or {}).items():
             if name not in present:
                 creator = self.creators.pop(item.id, None) if item.kind == "shm" else None

@@ -6,12 +6,13 @@ A blocked read of /proc cannot be cancelled. Its process is passed over until th
 import contextlib
 import os
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from shmguard import clock
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class _Helper(threading.Thread):
     def finishes(self, patience: float, deadline: float) -> bool:
         """False if time runs out, or if one process takes longer than `patience`."""
         waiting_for = None  # it is stuck if it is still at this pid after a whole wait
-        while self.current != waiting_for and (left := deadline - time.monotonic()) > 0:
+        while self.current != waiting_for and (left := deadline - clock.now()) > 0:
             waiting_for = self.current
             with contextlib.suppress(Empty):
                 self.done.get(timeout=min(patience, left))
@@ -99,10 +100,10 @@ class Reader:
 
     def each(self, read: Callable[[int], T], pids: Iterable[int], seconds: float) -> Reading[T]:
         """Takes `seconds` at most, and gives one process a third of that: from 0.5 s to 2 s."""
-        deadline, patience = time.monotonic() + seconds, min(2.0, max(0.5, seconds / 3))
+        deadline, patience = clock.now() + seconds, min(2.0, max(0.5, seconds / 3))
         reading: Reading[T] = Reading()
         queue = self._pass_over(pids, reading.missed)
-        while queue and time.monotonic() < deadline:
+        while queue and clock.now() < deadline:
             try:
                 helper = self._idle.get_nowait()
             except Empty:

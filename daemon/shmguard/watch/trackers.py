@@ -4,7 +4,6 @@ A tracker removes segments as its last act, and only its command line tells it f
 Python. No exit record has that, so new processes are looked at as they appear.
 """
 
-import time
 from typing import NamedTuple
 
 from shmguard import clock
@@ -58,7 +57,7 @@ class Trackers:
         self._last_pid = last_pid
         if self._looks_left:
             self._look_at_all()
-        if self.known and time.monotonic() - self._pruned_at > 1:
+        if self.known and clock.now() - self._pruned_at > 1:
             self._prune()
 
     def _look_at_all(self) -> None:
@@ -77,7 +76,7 @@ class Trackers:
                 self._looks_left[pid] = _LOOKS if seen.too_early else left[pid] - 1
 
     def _prune(self) -> None:
-        self._pruned_at = now = time.monotonic()
+        self._pruned_at = now = clock.now()
         ended = set(self.known.values()) - processes.still_running(list(self.known.values()))
         self._ended_at = {tracker: self._ended_at.get(tracker, now) for tracker in ended}
         for tracker, ended_at in self._ended_at.items():

@@ -4,9 +4,9 @@ import contextlib
 import pwd
 import re
 import threading
-import time
 from functools import cache
 
+from shmguard import clock
 from shmguard.linux import procfs
 
 _WAIT_SECONDS = 0.1
@@ -27,20 +27,20 @@ def _look_up(uid: int) -> None:
             name = pwd.getpwuid(uid).pw_name
         if len(_names) >= _MOST_NAMES:
             _names.clear()
-        _names[uid] = name, time.monotonic()
+        _names[uid] = name, clock.now()
     finally:
         _asking.release()
 
 
 def is_hung() -> bool:
-    return _asking.locked() and time.monotonic() - _asked_at[0] > _HUNG_SECONDS
+    return _asking.locked() and clock.now() - _asked_at[0] > _HUNG_SECONDS
 
 
 def user_name(uid: int) -> str | None:
     """Gives up quickly, because on a cluster the answer comes from a server that can hang."""
     _, asked_at = _names.get(uid, _UNKNOWN)
-    if time.monotonic() - asked_at >= _FRESH_SECONDS and _asking.acquire(blocking=False):
-        _asked_at[0] = time.monotonic()
+    if clock.now() - asked_at >= _FRESH_SECONDS and _asking.acquire(blocking=False):
+        _asked_at[0] = clock.now()
         thread = threading.Thread(target=_look_up, args=(uid,), daemon=True)
         thread.start()
         thread.join(_WAIT_SECONDS)

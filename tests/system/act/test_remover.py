@@ -266,7 +266,7 @@ def test_an_open_that_arrives_after_the_rename_saves_the_file(shm, monkeypatch):
         # It stands for an open that has looked the name up, and then waits for a CPU.
         found = stack.enter_context(tree.closing(os.open(shm.top / "file", os.O_PATH)))
         monkeypatch.setattr(
-            "time.sleep",
+            "shmguard.clock.sleep",
             lambda _: stack.enter_context(open(f"/proc/self/fd/{found}")),
         )
         assert shm.remove().kept == {"file": IN_USE}
@@ -387,7 +387,9 @@ def test_a_sweep_that_is_interrupted_each_time_is_given_up(shm, owed, monkeypatc
 def test_a_name_that_another_run_puts_back_only_puts_a_sweep_off(shm, owed, monkeypatch):
     """A shmguard in another pid namespace takes our run for a dead one."""
     with monkeypatch.context() as patch:
-        patch.setattr("time.sleep", lambda _: aside.restore(shm.mount, Trail(bool, "another")))
+        patch.setattr(
+            "shmguard.clock.sleep", lambda _: aside.restore(shm.mount, Trail(bool, "another"))
+        )
         assert shm.sweep() == ["tree", "tree/a", "tree/b"]
     assert (shm.sweep(), shm.names()) == ([], [])
 

@@ -17,7 +17,7 @@ def test_the_walk_at_a_logout_ends_in_time_and_lists_no_tree_in_part(tmp_path, m
     assert len(sweep.list_for(*arguments).files) == 12
 
     with monkeypatch.context() as patch:  # time runs out in the second tree
-        patch.setattr(time, "monotonic", itertools.count(step=sweep.LIST_SECONDS / 6.5).__next__)
+        patch.setattr("shmguard.clock.now", itertools.count(step=sweep.LIST_SECONDS / 6.5).__next__)
         listed = sweep.list_for(*arguments).files
     assert len(listed) == 4
     assert len({name[0] for name in listed}) == 1

@@ -22,16 +22,16 @@ class Machine:
 
     def __init__(self, patch):
         self.now, self.error, self.booted = RELEASED_AT + 60.0, 0, RELEASED_AT - DAY
-        patch.setattr("time.time", lambda: self.now + self.error)
+        patch.setattr("shmguard.clock.wall", lambda: self.now + self.error)
         patch.setattr("time.clock_gettime", lambda _: self.now - self.booted)
-        patch.setattr("time.monotonic", lambda: self.now - self.booted)
+        patch.setattr("shmguard.clock.now", lambda: self.now - self.booted)
 
     def restart(self, patch, off_for=None):
         """The daemon. With `off_for`, the machine too."""
         if off_for is not None:
             self.now = self.booted = self.now + off_for
         patch.setattr("shmguard.clock.BOOT_TIME", self.booted + self.error)
-        patch.setattr("shmguard.clock._steps", [])
+        patch.setattr("shmguard.clock._stepped", ())
 
     def record(self, history, name):
         at = self.now + self.error - 1

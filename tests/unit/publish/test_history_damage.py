@@ -25,7 +25,7 @@ KINDS = (Kind.IPC_PURGE, Kind.SPACE_LOW, Kind.OOM_KILL, Kind.IPC_LIMIT)
 def sound(tmp_path_factory, monkeypatch):
     """The same bytes in every run."""
     path, now = tmp_path_factory.mktemp("history") / "h.db", 1_800_000_060.5
-    monkeypatch.setattr("time.time", lambda: now)
+    monkeypatch.setattr("shmguard.clock.wall", lambda: now)
     monkeypatch.setattr("time.clock_gettime", lambda _: 60.0)
     first = {one.kind: one for _, one in reversed(list(from_every_rule(JOB)))}
     jobs, hour = ("slurm:1", JOB, "slurm:9", ""), int(now) // 3600 * 3600

@@ -1,7 +1,6 @@
 """Who keeps a place at a server's limit."""
 
 import socket
-from types import SimpleNamespace
 
 from shmguard.publish import servers
 
@@ -16,7 +15,7 @@ class OnePlace(servers.BoundedServer):
 
 def test_a_newcomer_has_time_to_ask_before_the_next_may_take_its_place(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(servers, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("shmguard.clock.now", lambda: now[0])
     first, second = socket.socketpair()
     with first, second, OnePlace("", None) as server:
         assert server.verify_request(first, None)

@@ -16,8 +16,7 @@ class World:
 
     def __init__(self, monkeypatch, stop_delay=10):
         self.now, self.running = 0.0, {JOB}
-        for module in (at_risk, countdown):
-            monkeypatch.setattr(module, "time", Fake(monotonic=lambda: self.now))
+        monkeypatch.setattr("shmguard.clock.now", lambda: self.now)
         monkeypatch.setattr(at_risk, "jobs_by_name", lambda _: {"data": [JOB]})
         monkeypatch.setattr(at_risk, "still_running", self.running.intersection)
         logind = Logind(None, remove_ipc=True, stop_delay=stop_delay)

@@ -40,11 +40,10 @@ class World:
         monkeypatch.setattr(guard, "check_reload", lambda logind, _: logind.pid)
         monkeypatch.setattr(guard, "_send_sighup", lambda _: self.on_sighup())
         monkeypatch.setattr(guard_loop, "ask_remove_ipc", lambda: self.logind.remove_ipc)
-        clock = SimpleNamespace(monotonic=lambda: self.now, sleep=self.sleep)
         for module in (guard, guard_loop):
             monkeypatch.setattr(module, "ask_logind", self.ask)
-        for module in (guard, guard_loop, files):
-            monkeypatch.setattr(module, "time", clock)
+        monkeypatch.setattr("shmguard.clock.now", lambda: self.now)
+        monkeypatch.setattr("shmguard.clock.sleep", self.sleep)
         self.view = View(Config(guard_mode="protect"), found=None)
         reporter = SimpleNamespace(
             trail=lambda who: Trail(self.records.append, who),

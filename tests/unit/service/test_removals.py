@@ -18,8 +18,8 @@ NODE = Mount((1, 1, 1), "/dev/shm", HOST, ())
 class World:
     def __init__(self, monkeypatch):
         self.now, self.ipc, self.reported = PURGED_AT, IpcWatch(), []
-        clock = SimpleNamespace(monotonic=lambda: self.now, time=lambda: self.now)
-        monkeypatch.setattr(removals, "time", clock)
+        for reading in ("now", "wall"):
+            monkeypatch.setattr(f"shmguard.clock.{reading}", lambda: self.now)
         loop = SimpleNamespace(timer=lambda *_: SimpleNamespace(soon=lambda: None))
         view = SimpleNamespace(gauges={}, logind=Logind())
         reporter = SimpleNamespace(report=self.reported.append)

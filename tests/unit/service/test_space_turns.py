@@ -1,6 +1,5 @@
 """Which mounts are read between events. Plain directories do, as only the turns matter."""
 
-import time
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -19,7 +18,7 @@ EMPTY = Space(2**30, 0, 1000, 1)
 @pytest.fixture
 def node(tmp_path, monkeypatch):
     node = SimpleNamespace(now=1000.0, read=[], mounts=[], loop=Loop(Parts({})))
-    monkeypatch.setattr(time, "monotonic", lambda: node.now)
+    monkeypatch.setattr("shmguard.clock.now", lambda: node.now)
     reach = tree.reach
     monkeypatch.setattr(tree, "reach", lambda mount: node.read.append(mount) or reach(mount))
     monkeypatch.setattr(tree, "space", lambda _: EMPTY)

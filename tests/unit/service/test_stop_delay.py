@@ -6,7 +6,7 @@ from types import SimpleNamespace as Fake
 import pytest
 
 from shmguard.config import Config
-from shmguard.logind import countdown, signals
+from shmguard.logind import signals
 from shmguard.model.records import Logind
 from shmguard.service.ipc_loop import IpcLoop
 from shmguard.service.logouts import LogoutListener
@@ -19,7 +19,7 @@ INFINITE = (2**64 - 1) / 1e6
 class World:
     def __init__(self, monkeypatch, stop_delay):
         self.now, self.searches = 0.0, []
-        monkeypatch.setattr(countdown, "time", Fake(monotonic=lambda: self.now))
+        monkeypatch.setattr("shmguard.clock.now", lambda: self.now)
         view = View(Config(), None, logind=Logind(None, remove_ipc=True, stop_delay=stop_delay))
         search = Fake(expire=lambda: self.searches.append(self.now))
         watch = Fake(look=lambda: None, objects=[], creators={}, is_empty=False, search=search)
