@@ -20,8 +20,9 @@ FIRST = ["debootstrap", "g++", "libsystemd-dev", "pkg-config", "python3-dev", "p
 def python_packages():
     virtual_environment()
     if os.geteuid() == 0:
-        build = "from support.job_libraries import site_packages; site_packages()"
-        quietly(CHECKOUT / ".venv/bin/python", "-c", build, cwd=CHECKOUT / "tests")
+        for module in ("trio_library", "job_libraries"):
+            build = f"from support.{module} import site_packages; site_packages()"
+            quietly(CHECKOUT / ".venv/bin/python", "-c", build, cwd=CHECKOUT / "tests")
 
 
 def deb_libraries():

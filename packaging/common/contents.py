@@ -51,6 +51,8 @@ TREES = {
 EMPTY_DIRECTORIES = ("etc/shmguard/config.d",)
 # rich needs them only for Markdown and source code, and they are larger than all the rest.
 UNUSED_LIBRARIES = ("markdown-it-py", "mdurl", "Pygments")
+# Directories of a library that only its own developers use.
+UNUSED_PARTS = {"tests", "_tests", "_tools"}
 
 
 def compressed(text: str) -> bytes:
@@ -72,6 +74,8 @@ def _library_files(library: Distribution) -> Iterator[tuple[str, bytes]]:
     for file in licences:
         yield f"{LICENCES}/{library.name}/{file.name}", file.read_binary()
     for file in files:
+        if UNUSED_PARTS.intersection(file.parts):
+            continue
         # No compiled code, which would fit one Python only. Security scanners read METADATA.
         if (file.suffix == ".py" or file.name == "METADATA") and ".." not in file.parts:
             yield f"{PRIVATE}/{file}", file.read_binary()

@@ -6,15 +6,16 @@ import shlex
 
 import yaml
 
-from support import images
+from support import images, trio_library
 from support.cache import CHECKOUT
 from support.daemon import Shmguard
-from support.host import SOURCES, free_port
+from support.host import free_port
 from support.podman import PODMAN, Podman
 from support.waiting import wait_for
 
 DIRECTORY = CHECKOUT / "packaging/kubernetes"
 CONTAINERFILE = (DIRECTORY / "Containerfile").read_text()
+LAST_STAGE = CONTAINERFILE.rpartition("\nFROM ")[2]
 OBJECTS = {
     one["kind"]: one
     for file in DIRECTORY.glob("*.yaml")
@@ -26,13 +27,22 @@ POD = OBJECTS["DaemonSet"]["spec"]["template"]["spec"]
 _ROOT = "/run/pod/root"
 
 
+def copies():
+    """The image's COPY lines: each target, and where on this machine its content is."""
+    lines = re.findall(r"(?m)^COPY (--from=libraries )?(\S+) (\S+)$", LAST_STAGE)
+    return {
+        target: trio_library.site_packages() if from_stage else CHECKOUT / source
+        for from_stage, source, target in lines
+    }
+
+
 def _build_image(sandbox):
     """The test node's image stands in for FROM and RUN, which need a network."""
     overlay = images.overlay_options(images.layers("default"), "/run/pod/upper", "/run/pod/work")
     sandbox.run("mkdir", "-p", _ROOT, "/run/pod/upper", "/run/pod/work")
     sandbox.run("mount", "-t", "overlay", "overlay", "-o", overlay, _ROOT)
-    for source, target in re.findall(r"^COPY (\S+) (\S+)$", CONTAINERFILE, re.MULTILINE):
-        copy = shlex.join(["cp", "-a", f"{SOURCES}/{source}", _ROOT + target])
+    for target, source in copies().items():
+        copy = shlex.join(["cp", "-a", str(source), _ROOT + target])
         sandbox.sh(f"mkdir -p $(dirname {_ROOT}{target}); {copy}")
 
 

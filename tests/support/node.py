@@ -5,7 +5,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from support import images
+from support import images, trio_library
 from support.daemon import Service
 from support.enclosure import members
 from support.host import USERS, read_only_binds
@@ -52,6 +52,8 @@ class Node(SystemdHost):
         self._freezer = freezer
         self._settings = ["SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1"] if cgroup_v2 else []
         self._layers = images.layers(image)
+        if images.layers("default")[0] in self._layers:
+            self._layers.insert(0, trio_library.layer())
         self._binds = {**read_only_binds(), **(binds or {})}
         super().__init__()
 

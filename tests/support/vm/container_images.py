@@ -9,7 +9,7 @@ import tarfile
 
 from support import images
 from support.cache import CHECKOUT, cached, quietly
-from support.daemonset import CONTAINERFILE
+from support.daemonset import CONTAINERFILE, copies
 from support.vm import disk
 
 # The kubelet would try to pull an image tagged `latest`.
@@ -51,12 +51,11 @@ def shmguard():
 
     The archive leaves that layer out, so containerd must have been given it first.
     """
-    copies = re.findall(r"(?m)^COPY (\S+) /(\S+)$", CONTAINERFILE)
     config = {
         key: json.loads(re.search(rf"(?m)^{key.upper()} (.*)", CONTAINERFILE)[1])
         for key in ("Entrypoint", "Cmd")
     }
-    layer = _layer({target: CHECKOUT / source for source, target in copies})
+    layer = _layer({target.lstrip("/"): source for target, source in copies().items()})
     size = (disk.base_layer() / "layer.tar").stat().st_size
     base = {"mediaType": f"{OCI}.layer.v1.tar", "digest": base_layer_digest(), "size": size}
     return _archive(SHMGUARD, layer, config, below=[base])
@@ -74,7 +73,7 @@ def _layer(sources):
     """The same files give the same bytes, so that a runtime unpacks them only once."""
 
     def plain(entry):
-        if "__pycache__" in entry.name:
+        if "__pycache__" in entry.name and "/libraries/" not in entry.name:
             return None
         entry.mtime = entry.uid = entry.gid = 0
         entry.uname = entry.gname = ""

@@ -80,6 +80,7 @@ def test_it_carries_each_library_at_its_pinned_version_with_its_licence(debs):
         assert f"./usr/lib/shmguard/{library.lower()}-{pins[library]}.dist-info/METADATA" in names
         assert any(name.startswith(f"./usr/share/licenses/shmguard/{library}/") for name in names)
     assert [name for name in names if name.endswith((".so", ".pyc"))] == []
+    assert [name for name in names if re.search("/_?tests/", name)] == []
     assert "./etc/shmguard/config.d" in names
     assert "python3-" not in quietly("dpkg-deb", "--field", deb(debs), "Depends")
 

@@ -4,7 +4,7 @@ import re
 
 from shmguard import __version__
 from support.cache import CHECKOUT, read_list
-from support.daemonset import CONTAINER, CONTAINERFILE, OBJECTS, POD
+from support.daemonset import CONTAINER, CONTAINERFILE, LAST_STAGE, OBJECTS, POD
 
 
 def test_the_objects_fit_together():
@@ -21,7 +21,7 @@ def test_the_image_has_the_libraries_that_the_pod_is_tested_with():
     tested = {
         p for p in read_list(CHECKOUT / "tests/images/default.txt") if p.startswith("python3")
     }
-    assert set(re.findall(r"python3-[\w-]+", CONTAINERFILE.partition("\nRUN ")[2])) == tested - {
+    assert set(re.findall(r"python3-[\w-]+", LAST_STAGE.partition("\nRUN ")[2])) == tested - {
         "python3-systemd"
     }
 
