@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from shmguard.clock import Budget
 from shmguard.config import Config
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Remedy
@@ -44,17 +45,11 @@ class Allowance:
     """Bounds the changes made for one user, who can make mounts at will and so flood the trail."""
 
     def __init__(self) -> None:
-        self._free_at: dict[int, float] = {}  # by uid: when all that it has used is made up for
+        self._by_uid: dict[int, Budget] = {}
 
-    def take(self, uid: int | None, now: float) -> bool:
-        if not uid:
-            return True
-        self._free_at = {one: at for one, at in self._free_at.items() if at > now}
-        free_at = self._free_at.get(uid, now) + _SECONDS_EACH
-        if free_at - now > _BURST * _SECONDS_EACH:
-            return False
-        self._free_at[uid] = free_at
-        return True
+    def take(self, uid: int | None) -> bool:
+        self._by_uid = {one: left for one, left in self._by_uid.items() if not left.is_full}
+        return not uid or self._by_uid.setdefault(uid, Budget(1 / _SECONDS_EACH, _BURST)).take()
 
 
 def applies(remedy: Remedy, config: Config, workload: Workload | None) -> bool:

@@ -5,7 +5,6 @@ import os
 from collections import deque
 from functools import partial
 
-from shmguard import clock
 from shmguard.act import remedies as act
 from shmguard.linux import tree
 from shmguard.model.gauge import Gauge
@@ -76,7 +75,7 @@ class GrowLoop:
             if not self._ownership.is_workloads_own(mount, fd):
                 return True
             owner = mount.workload.owner if mount.workload else None
-            if not self._allowance.take(owner, clock.now()):
+            if not self._allowance.take(owner):
                 return False
             if act.grow(growth, fd, self._reporter.hurried_trail("remedies.grow")):
                 self._loop.post("grow", partial(self._follow, growth))

@@ -131,7 +131,7 @@ class RepairLoop:
         had_given_up = contest.given_up
         # Users' own mounts outside any container count as one user's: they may have many uids.
         user = (workload.owner or (_ANY_USER if os.fstat(fd).st_uid else 0)) if workload else 0
-        if not (had_given_up or self._allowance.take(user, now)):
+        if not (had_given_up or self._allowance.take(user)):
             return False
         if contest.may_repair(now):
             return act.repair(facts, by, fd, self._reporter.hurried_trail("remedies.repair"))

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from shmguard import clock
 from shmguard.config import Config
 from shmguard.model.gauge import Gauge
 from shmguard.model.label import Label
@@ -90,12 +91,15 @@ def test_a_name_is_waited_for_only_if_something_is_excluded():
     assert not remedies.is_name_awaited(unnamed, some)
 
 
-def test_one_user_cannot_flood_the_trail_or_use_up_anothers_share():
+def test_one_user_cannot_flood_the_trail_or_use_up_anothers_share(monkeypatch):
+    monkeypatch.setattr(clock, "now", lambda: 0)
     allowance = remedies.Allowance()
-    assert sum(allowance.take(1500, 0) for _ in range(100)) == 32
-    assert allowance.take(1501, 0)
-    assert all(allowance.take(0, 0) for _ in range(100))
-    assert [allowance.take(1500, now) for now in (9, 10, 11)] == [False, True, False]
+    assert sum(allowance.take(1500) for _ in range(100)) == 32
+    assert allowance.take(1501)
+    assert all(allowance.take(0) for _ in range(100))
+    for now, allowed in ((9, False), (10, True), (11, False)):
+        monkeypatch.setattr(clock, "now", lambda now=now: now)
+        assert allowance.take(1500) == allowed
 
 
 @pytest.mark.parametrize(
