@@ -3,13 +3,13 @@
 import statistics
 import time
 
-from measure import show, spread
+from measure import show, sized, spread
 from support.daemon import Daemon
 from support.host import ALICE
 from support.sandbox import Sandbox
 
-FILES = 100_000
-RUNS = 5
+FILES = sized(100_000, 1000)
+RUNS = sized(5, 1)
 
 
 def _seconds(box: Sandbox, *command: object) -> list[float]:

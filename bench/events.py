@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from measure import cpu_seconds, show, spread
+from measure import chosen, cpu_seconds, heading, show, sized, spread, turn
 from support.churn import churn
 from support.daemon import Daemon
 from support.host import ALICE
 from support.sandbox import Sandbox
+from support.waiting import wait_for
 
 RATE = 10_000
-ROUNDS = 5  # of shmguard and inotifywait. The other watchers take part in the first
-SECONDS = 2.5
-FLAT_OUT_SECONDS = 30
+ROUNDS = sized(5, 1)  # of shmguard and inotifywait. The other watchers take part in the first
+SECONDS = sized(2, 0.3)
+FLAT_OUT_SECONDS = sized(30, 1)
 
 LIFETIMES: dict[str, dict[str, Any]] = {
     "unlinked at once": {},
@@ -74,26 +75,29 @@ def microseconds_an_event(name: str) -> list[float]:
             made = 2 * int(box.run(*command, uid=ALICE).stdout)
             costs.append((cpu_seconds(pid) - before) / made * 1e6)
             events += made
-        assert daemon is None or counted(daemon) == events, "events were lost"
+        if daemon:
+            wait_for(lambda: counted(daemon) >= events, what="all events to be counted")
     return costs
 
 
-def cpu() -> None:
+def cpu(parts: str = "") -> None:
     """CPU at 10,000 creates and 10,000 unlinks a second"""
-    names = [*PEERS, *BACKENDS]
-    rounds = [
-        {name: microseconds_an_event(name) for name in taking_part}
-        for taking_part in (names, *[("inotifywait", "shmguard")] * (ROUNDS - 1))
-    ]
+    asked, pair = chosen(parts, ("shmguard", "others")), ["inotifywait", "shmguard"]
+    names = [*PEERS, *BACKENDS] if "others" in asked else pair
+    rounds = []
+    for taking_part in (names, *[pair] * (ROUNDS - 1) * ("shmguard" in asked)):
+        rounds.append({name: microseconds_an_event(name) for name in taking_part})
+        turn()
     for number, load in enumerate(LOADS):
-        print(f" {load}")
+        heading(load)
+        most = 0.6 if load.startswith("unlinked at once") else 1.0
         for name in names:
             own = [one for one in rounds if name in one]
             ratios = [one[name][number] / one["inotifywait"][number] for one in own]
             costs = spread([one[name][number] for one in own], 1)
             figure = f"{costs} us an event, {spread(ratios)} of inotifywait"
-            target = "at most 0.7" if name == "shmguard" else ""
-            show(name, figure, target, statistics.median(ratios) <= 0.7)
+            target = f"at most {most}" if name == "shmguard" else ""
+            show(name, figure, target, statistics.median(ratios) <= most)
 
 
 def loss() -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from measure import show
+from measure import show, sized
 from shmguard.units import parse_duration
 from support.daemon import Daemon
 from support.host import ALICE, BOB, CAROL, job
@@ -20,6 +20,7 @@ SETTINGS = {
     "space": {"warning": "10%"},
     "remedies": {"grow": True, "repair": True, "reclaim": True},
 }
+LENGTH = sized("1h", "20s")
 POD = "11111111-1111-4111-8111-111111111111"
 VOLUME = f"/run/kubelet/pods/{POD}/volumes/kubernetes.io~empty-dir/shm"
 SIZE = "stat -fc %b /dev/shm"
@@ -63,7 +64,7 @@ def _run_containers(box: Sandbox, podman: Podman, seconds: float, tally: Counter
         box.run(*podman.prefix(), "sleep", "1")
 
 
-def healthy(length: str = "1h") -> None:
+def healthy(length: str = LENGTH) -> None:
     """Healthy mixed work with all remedies on. For another length than an hour: healthy=10m"""
     seconds, tally = parse_duration(length), Counter[str]()
     with Sandbox(size="4g", pid_namespace=True) as box:

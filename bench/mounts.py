@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from measure import cpu_seconds, show, spread
+from measure import cpu_seconds, show, sized, spread
 from support.daemon import Daemon
 from support.podman import Podman
 from support.process import Process
@@ -17,10 +17,10 @@ from support.puppet import private_shm
 from support.sandbox import Sandbox
 from support.waiting import wait_for
 
-STARTS, GROWN_STARTS = 10, 100
-CONTAINERS = 300
-SETTLE_SECONDS = 90  # by then the daemon has stopped looking for GPUs in the first containers
-MEASURED_SECONDS = 60
+STARTS, GROWN_STARTS = sized((10, 100), (2, 2))
+CONTAINERS = sized(300, 5)
+SETTLE_SECONDS = sized(90, 1)  # until the daemon has stopped looking for GPUs in the containers
+MEASURED_SECONDS = sized(60, 6)
 
 BUSY = "import os\nwhile True: os.system('true')"
 SAYS_WHEN = "cut -d' ' -f22 /proc/$$/stat; stat -c %Ld /dev/shm; sleep 0.6"

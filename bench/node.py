@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from measure import core_share, cpu_seconds, show, spread
+from measure import chosen, core_share, cpu_seconds, show, sized, spread
 from shmguard import text
 from support import gpu_node
 from support.cache import CHECKOUT, SYSTEM_PYTHON
@@ -17,8 +17,12 @@ from support.puppet import Puppet, private_shm, slurm
 from support.sandbox import Sandbox
 from support.waiting import wait_for
 
-ROUNDS, REMOVALS, EPILOGS, CALLS = 3, 14, 8, 50
-STEADY_SECONDS, STARTS = 300, 120
+ROUNDS, REMOVALS, EPILOGS, CALLS = sized(3, 1), 14, 8, sized(50, 5)
+SETTLE_SECONDS, STEADY_SECONDS, STARTS = sized((30, 180, 60), (1, 3, 3))
+SIZE = sized(
+    {"processes": 2000, "large": 64, "threads": 20_000, "mounts": 300},
+    {"processes": 40, "large": 2, "threads": 100, "mounts": 5},
+)
 FUSER = ("fuser", "-m", "/dev/shm")
 LSOF = ("lsof", "-w", "-Ki", "/dev/shm")  # -Ki, or it reads each thread as well
 
@@ -168,12 +172,16 @@ def _epilogs_over_fuser(box: Sandbox, daemon: Daemon) -> tuple[float, float]:
 def _epilogs(box: Sandbox, daemon: Daemon) -> None:
     seconds, ratios = zip(*(_epilogs_over_fuser(box, daemon) for _ in range(ROUNDS)), strict=True)
     figure = f"{spread(seconds)} s, {spread(ratios)} times one fuser"
-    show(f"{EPILOGS} epilogs at once", figure, "at most 3", statistics.median(ratios) <= 3)
+    show(f"{EPILOGS} epilogs at once", figure, "at most 1.5", statistics.median(ratios) <= 1.5)
 
 
-def _steady(box: Sandbox, pid: int) -> None:
+def _steady(pid: int) -> None:
+    time.sleep(SETTLE_SECONDS)
     share = core_share(pid, STEADY_SECONDS)
-    show("steady CPU", f"{share:.2f}% of a core", "0.5%", share <= 0.5)
+    show("steady CPU", f"{share:.2f}% of a core", "0.25%", share <= 0.25)
+
+
+def _starts(box: Sandbox, pid: int) -> None:
     before, began = cpu_seconds(pid), time.monotonic()
     for number in range(STARTS):
         work = ("sh", "-c", "echo > /dev/shm/data; exec sleep 5")
@@ -184,32 +192,41 @@ def _steady(box: Sandbox, pid: int) -> None:
         )
         time.sleep(max(0, began + number + 1 - time.monotonic()))
     share = 100 * (cpu_seconds(pid) - before) / (time.monotonic() - began)
-    show("with a container starting each second", f"{share:.2f}% of a core", "3%", share <= 3)
+    show("with a container starting each second", f"{share:.2f}% of a core", "1.5%", share <= 1.5)
 
 
 def _ten_times(scan: float) -> None:
     """With no further threads, for which a default kernel.pid_max leaves no room."""
+    more = {"processes": 10 * SIZE["processes"], "large": 10 * SIZE["large"], "threads": 0}
     with (
         Sandbox(pid_namespace=True) as box,
-        _node(box, processes=20_000, large=640, threads=0) as (daemon, pid),
+        _node(box, **SIZE | more) as (daemon, pid),
     ):
         large, fuser = _scan(daemon, pid), _timed(box, *FUSER)[0]
     figure = f"{large:.1f} s, {large / scan:.1f} times as much, {large / fuser:.2f} times fuser's"
     show("a full scan of ten times the processes", figure, "at most 10", large <= 10 * scan)
 
 
-def node() -> None:
+def node(parts: str = "") -> None:
     """2,000 processes, 64 of them large, 20,000 threads and 300 container mounts"""
     older = [f"nccl-Older{n}" for n in range(REMOVALS // 2)]
     with Sandbox(size="2300m", pid_namespace=True) as box:
         Puppet(box, *(f"hold('{name}')" for name in older), cgroup=slurm(next(_numbers)))
-        with _node(box) as (daemon, pid):
-            scan = _full_scan(box, daemon, pid)
-            _mappings(box)
-            _steady(box, pid)
-            _who_fills(box, daemon)
-            _removals(box, daemon, older)
-            _commands(box, daemon)
-            _calls_at_once(box, daemon)
-            _epilogs(box, daemon)
-    _ten_times(scan)
+        with _node(box, **SIZE) as (daemon, pid):
+            scans: list[float] = []
+            steps = {
+                "scan": lambda: scans.append(_full_scan(box, daemon, pid)),
+                "mappings": lambda: _mappings(box),
+                "steady": lambda: _steady(pid),
+                "starts": lambda: _starts(box, pid),
+                "filling": lambda: _who_fills(box, daemon),
+                "removals": lambda: _removals(box, daemon, older),
+                "commands": lambda: _commands(box, daemon),
+                "calls": lambda: _calls_at_once(box, daemon),
+                "epilogs": lambda: _epilogs(box, daemon),
+                "tenfold": lambda: scans.append(_scan(daemon, pid)),
+            }
+            for part in (asked := chosen(parts, steps)):
+                steps[part]()
+    if "tenfold" in asked:
+        _ten_times(scans[0])

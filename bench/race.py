@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from unittest import mock
 
-from measure import show
+from measure import show, sized
 from shmguard.act import aside, remover
 from shmguard.act.audit import Trail
 from shmguard.linux import libc, tree
@@ -27,7 +27,7 @@ from shmguard.policy.sweep import swept
 from shmguard.watch.opens import IN_OPEN
 from support.sandbox import Sandbox
 
-RACES = int(os.environ.get("SHMGUARD_RACES", "1000000"))
+RACES = int(os.environ.get("SHMGUARD_RACES") or sized(1_000_000, 2000))
 FILES_A_ROUND = 2000
 
 

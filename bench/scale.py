@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from events import counted
-from measure import cpu_seconds, descriptors, mebibytes, show
+from measure import cpu_seconds, descriptors, mebibytes, show, sized
 from support import crowd
 from support.churn import churn
 from support.daemon import Daemon
@@ -16,9 +16,9 @@ from support.puppet import private_shm, slurm
 from support.sandbox import Sandbox
 from support.waiting import wait_for
 
-MOUNTS, PROCESSES_A_MOUNT, SEGMENTS_A_PROCESS = 250, 8, 100
+MOUNTS, PROCESSES_A_MOUNT, SEGMENTS_A_PROCESS = sized((250, 8, 100), (10, 2, 10))
 SCRAPE_SECONDS = 15
-SOAK_EVENTS, WARM_UP_EVENTS = 10_000_000, 2_000_000
+SOAK_EVENTS, WARM_UP_EVENTS = sized((10_000_000, 2_000_000), (500_000, 0))
 
 
 class Cost(NamedTuple):

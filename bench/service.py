@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from measure import core_share, mebibytes, show, spread
+from measure import (
+    chosen,
+    context_switches,
+    cpu_seconds,
+    heading,
+    mebibytes,
+    show,
+    sized,
+    spread,
+    threads,
+    turn,
+)
 from support.churn import churn
 from support.daemon import Daemon, Service
 from support.host import ALICE, BOB
@@ -14,10 +25,10 @@ from support.node import Node
 from support.sandbox import Sandbox
 from support.snippets import holder, start, start_job
 
-SETTLE_SECONDS = 20
-IDLE_SECONDS = 60  # two censuses
-PURGES = 5
-SCRAPES = 500
+SETTLE_SECONDS = sized(40, 2)
+IDLE_SECONDS = sized(60, 4)
+PURGES = sized(5, 1)
+SCRAPES = sized(500, 50)
 
 
 @contextmanager
@@ -25,28 +36,46 @@ def unit(config: dict[str, object] | None) -> Iterator[tuple[Node, Service, int]
     with Node() as node:
         service = node.install_shmguard(config)
         node.before_close.clear()
-        cgroup = node.unit_property("shmguard.service", "ControlGroup")
-        (pid,) = node.pids(cgroup.lstrip("/"))
-        yield node, service, pid
+        yield node, service, service.outer_pid
 
 
 def _rest(what: str, pid: int) -> None:
     time.sleep(SETTLE_SECONDS)
-    share, memory = core_share(pid, IDLE_SECONDS), mebibytes(pid)
-    figure = f"{share:.2f}% of a core, {memory:.1f} MiB"
-    show(what, figure, "at most 0.2% and 45 MiB", share <= 0.2 and memory <= 45)
+    counts, before, began = [], cpu_seconds(pid), time.monotonic()
+    with context_switches(pid) as switches:
+        for _ in range(IDLE_SECONDS):
+            time.sleep(1)
+            counts.append(len(threads(pid)))
+        seconds = time.monotonic() - began
+        wakes, share = switches() / seconds, 100 * (cpu_seconds(pid) - before) / seconds
+    memory = mebibytes(pid)
+    heading(what)
+    show("threads", spread(counts, 0), "at most 8", max(counts) <= 8)
+    show("wake-ups a second", f"{wakes:.1f}", "at most 3", wakes <= 3)
+    show("CPU", f"{share:.3f}% of a core", "at most 0.05%", share <= 0.05)
+    show("memory", f"{memory:.1f} MiB", "at most 45 MiB", memory <= 45)
 
 
-def idle() -> None:
-    """With nothing happening"""
+def _in_the_foreground(what: str, *, held: bool) -> None:
     with Sandbox(size="8g") as box:
         daemon = Daemon(box, path=None)
         box.before_close.clear()
-        _rest("in the foreground, with no logind", daemon.process.pid)
-        start(box, holder("weights"), uid=ALICE)
-        _rest("the same, while an idle Python holds a file", daemon.process.pid)
-    with unit(None) as (_, _, pid):
-        _rest("as the unit, guarding", pid)
+        if held:
+            start(box, holder("weights"), uid=ALICE)
+        _rest(what, daemon.process.pid)
+
+
+def idle(parts: str = "") -> None:
+    """With nothing happening"""
+    for part in chosen(parts, ("foreground", "holder", "unit")):
+        if part == "foreground":
+            _in_the_foreground("in the foreground, with no logind", held=False)
+        elif part == "holder":
+            _in_the_foreground("in the foreground, while an idle Python holds a file", held=True)
+        else:
+            with unit(None) as (_, _, pid):
+                _rest("as the unit, guarding", pid)
+        turn()
 
 
 def _seconds_to_report(node: Node, service: Service, number: int) -> float:

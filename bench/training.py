@@ -5,94 +5,127 @@ import os
 import signal
 import statistics
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from measure import cpu_seconds, show
+from measure import chosen, cpu_seconds, heading, show, sized, turn
 from shmguard.linux import libc
 from shmguard.linux.events import CHANGES, IS_DIR
-from shmguard.linux.fanotify import FAN_MARK_ADD, FAN_MARK_FILESYSTEM
+from shmguard.linux.fanotify import FAN_MARK_ADD, FAN_MARK_FILESYSTEM, Fanotify
 from support.daemon import Daemon
 from support.host import ALICE, job
 from support.process import Process
 from support.sandbox import Sandbox
 
 # Many short windows, because a loader's own speed wanders from one second to the next.
-PAIRS = 60
+ROUNDS = sized(60, 2)
 SECONDS = 0.45
 SETTLE_SECONDS = 0.2  # for the daemon to find its pace again
 # The sharing strategy, and the seconds that stand for a GPU's work on a batch. With none, the
 # loader uses every core, and all the daemon's CPU is taken from it.
-LOADERS = (("file_descriptor", 0), ("file_system", 0), ("file_system", 0.002))
+LOADERS = {
+    "file_descriptor": ("file_descriptor", 0),
+    "file_system": ("file_system", 0),
+    "paused": ("file_system", 0.002),
+}
 
 FAN_MARK_REMOVE = 0x2
 SYS_PIDFD_GETFD = 438
 
 
-class Switch:
-    """Turns a settled daemon off and on.
+def _mark(fanotify: int, shm: Path, *, on: bool) -> None:
+    flags = FAN_MARK_FILESYSTEM | (FAN_MARK_ADD if on else FAN_MARK_REMOVE)
+    libc.call("fanotify_mark", fanotify, flags, ctypes.c_uint64(CHANGES | IS_DIR), -1, bytes(shm))
 
-    Stopping it is not enough: the job would still pay the kernel for making events. So its
-    fanotify mark is taken away too, through a copy of its descriptor.
-    """
 
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon, pid = daemon, daemon.process.host_pid
-        descriptors = Path(f"/proc/{pid}/fd").iterdir()
-        groups = (fd.name for fd in descriptors if "fanotify" in os.path.realpath(fd))
-        # The other group has marks on single files, for their opens.
-        info = Path(f"/proc/{pid}/fdinfo")
-        (number,) = (int(n) for n in groups if "fanotify sdev" in (info / n).read_text())
-        process = os.pidfd_open(pid)
-        self._fanotify = libc.call("syscall", SYS_PIDFD_GETFD, process, number, 0)
+def _copy_of_fanotify(pid: int) -> int:
+    descriptors = Path(f"/proc/{pid}/fd").iterdir()
+    groups = (fd.name for fd in descriptors if "fanotify" in os.path.realpath(fd))
+    # The other group has marks on single files, for their opens.
+    info = Path(f"/proc/{pid}/fdinfo")
+    (number,) = (int(n) for n in groups if "fanotify sdev" in (info / n).read_text())
+    process = os.pidfd_open(pid)
+    try:
+        return libc.call("syscall", SYS_PIDFD_GETFD, process, number, 0)
+    finally:
         os.close(process)
-        self.is_on = True
 
-    def flip(self) -> None:
-        self.is_on = not self.is_on
-        flags = FAN_MARK_FILESYSTEM | (FAN_MARK_ADD if self.is_on else FAN_MARK_REMOVE)
-        mask, path = ctypes.c_uint64(CHANGES | IS_DIR), bytes(self._daemon.host.shm)
-        libc.call("fanotify_mark", self._fanotify, flags, mask, -1, path)
-        self._daemon.process.signal(signal.SIGCONT if self.is_on else signal.SIGSTOP)
+
+def _speed(loader: Process, bare: Fanotify) -> float:
+    """In batches a second. The bare reader's events are thrown away, if it has any."""
+    began, batches = time.perf_counter(), loader.stdout.count("\n")
+    for _ in range(4):
+        time.sleep(SECONDS / 4)
+        with suppress(BlockingIOError):
+            while os.read(bare.fileno(), 2**16):
+                pass
+    return (loader.stdout.count("\n") - batches) / (time.perf_counter() - began)
+
+
+def _measure(box: Sandbox, daemon: Daemon, loader: Process) -> tuple[list[list[float]], float]:
+    """The speeds alone, with the daemon and with a bare reader; the daemon's share of a core.
+
+    Stopping the daemon is not enough: the job would still pay the kernel for making events. So its
+    fanotify mark is taken away too.
+    """
+    pid, shares = daemon.process.host_pid, []
+
+    def switch(*, on: bool) -> None:
+        _mark(daemons_group, box.shm, on=on)
+        daemon.process.signal(signal.SIGCONT if on else signal.SIGSTOP)
+
+    def alone() -> float:
+        return _speed(loader, bare)
+
+    def with_daemon() -> float:
+        switch(on=True)
         time.sleep(SETTLE_SECONDS)
+        before, began = cpu_seconds(pid), time.perf_counter()
+        speed = _speed(loader, bare)
+        shares.append((cpu_seconds(pid) - before) / (time.perf_counter() - began))
+        switch(on=False)
+        return speed
 
-    def close(self) -> None:
-        os.close(self._fanotify)
+    def with_bare_reader() -> float:
+        _mark(bare.fileno(), box.shm, on=True)
+        speed = _speed(loader, bare)
+        _mark(bare.fileno(), box.shm, on=False)
+        return speed
+
+    with ExitStack() as stack:
+        bare, daemons_group = stack.enter_context(closing(Fanotify())), _copy_of_fanotify(pid)
+        stack.callback(os.close, daemons_group)
+        switch(on=False)
+        speeds = {window: list[float]() for window in (alone, with_daemon, with_bare_reader)}
+        for number in range(ROUNDS):
+            for window in reversed(speeds) if number % 2 else speeds:  # so that drift cancels out
+                speeds[window].append(window())
+    return list(speeds.values()), statistics.mean(shares)
 
 
-def _window(loader: Process, daemon_pid: int) -> tuple[float, float]:
-    """Batches a second, and the daemon's share of a core."""
-    batches, cpu, began = loader.stdout.count("\n"), cpu_seconds(daemon_pid), time.perf_counter()
-    time.sleep(SECONDS)
-    batches, cpu = loader.stdout.count("\n") - batches, cpu_seconds(daemon_pid) - cpu
-    seconds = time.perf_counter() - began
-    return batches / seconds, cpu / seconds
+def _ratio(speeds: list[float], alone: list[float]) -> tuple[float, str]:
+    ratio = sum(speeds) / sum(alone)
+    error = statistics.stdev(a - b for a, b in zip(speeds, alone, strict=True))
+    return ratio, f"{ratio:.3f}, standard error {error / statistics.mean(alone) / ROUNDS**0.5:.3f}"
 
 
 def _compare(strategy: str, step: float) -> None:
-    windows: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
     with Sandbox(size="8g") as box:
         daemon = Daemon(box, path=None)
         box.before_close.clear()
         loader = box.spawn(*job("dataloader", strategy, f"--step-seconds={step}"), uid=ALICE)
-        loader.wait_for_output("batch 500")
-        with closing(Switch(daemon)) as switch:
-            for _ in range(PAIRS):  # on, off; off, on: so that drift cancels out
-                windows[switch.is_on].append(_window(loader, daemon.process.host_pid))
-                switch.flip()
-                windows[switch.is_on].append(_window(loader, daemon.process.host_pid))
+        loader.wait_for_output("batch 500", 120)
+        (alone, with_daemon, with_bare_reader), share = _measure(box, daemon, loader)
         assert loader.running, loader.stderr
-    (on, cpu), (off, _) = zip(*windows[True], strict=True), zip(*windows[False], strict=True)
-    ratio, speed = sum(on) / sum(off), statistics.mean(off)
-    error = statistics.stdev(a - b for a, b in zip(on, off, strict=True)) / speed / PAIRS**0.5
-    figure = (
-        f"{ratio:.3f}, standard error {error:.3f}, at {speed:.0f} batches/s "
-        f"and {statistics.mean(cpu):.1%} of a core"
-    )
-    show(f"{strategy}, {1000 * step:.0f} ms a step", figure, "at least 0.98", ratio >= 0.98)
+    heading(f"{strategy}, {1000 * step:.0f} ms a step")
+    show("alone", f"{statistics.mean(alone):.0f} batches/s")
+    ratio, figure = _ratio(with_daemon, alone)
+    show("with the daemon", f"{figure}, at {share:.1%} of a core", "at least 0.98", ratio >= 0.98)
+    show("with a reader that throws the events away", _ratio(with_bare_reader, alone)[1])
 
 
-def dataloader() -> None:
+def dataloader(parts: str = "") -> None:
     """A DataLoader's throughput with the daemon, over that without"""
-    for strategy, step in LOADERS:
-        _compare(strategy, step)
+    for part in chosen(parts, LOADERS):
+        _compare(*LOADERS[part])
+        turn()

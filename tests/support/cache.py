@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+# The shmguard that hosts run. A benchmark may name the files of another revision.
+SOURCE = Path(os.environ.get("SHMGUARD_SOURCE") or CHECKOUT)
 # Not the interpreter on PATH, which may lie in a home that the test users cannot enter.
 SYSTEM_PYTHON = "/usr/bin/python3"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from support import metrics
-from support.cache import CHECKOUT
+from support.cache import SOURCE
 from support.host import SOURCES, free_port, launcher
 from support.waiting import TIMEOUT_SECONDS, wait_for
 
@@ -139,11 +139,9 @@ class Service(Shmguard):
         """Without a config it gets the packaged one, which guards."""
         node = self.host
         code = node.path("/usr/lib/python3/dist-packages/shmguard")
-        shutil.copytree(CHECKOUT / "daemon/shmguard", code, dirs_exist_ok=True)
+        shutil.copytree(SOURCE / "daemon/shmguard", code, dirs_exist_ok=True)
         node.write("/usr/bin/shmguard", launcher(), mode=0o755)
-        self.write_config(
-            (CHECKOUT / "config/config.yaml").read_text() if config is None else config
-        )
+        self.write_config((SOURCE / "config/config.yaml").read_text() if config is None else config)
         node.sh(f"""
             cd {SOURCES}/systemd
             install -m 644 *.service /usr/lib/systemd/system/

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from support import debian, job_libraries
-from support.cache import CHECKOUT, SYSTEM_PYTHON
+from support.cache import CHECKOUT, SOURCE, SYSTEM_PYTHON
 from support.enclosure import Enclosure, members
 from support.process import Process
 from support.waiting import TIMEOUT_SECONDS
@@ -48,7 +48,7 @@ def read_only_binds():
     for directory in CHECKOUT.iterdir():
         if directory.is_dir() and not directory.name.startswith("."):
             binds[SOURCES / directory.name] = directory
-    return binds
+    return binds | {SOURCES / name: SOURCE / name for name in ("config", "daemon", "systemd")}
 
 
 def launcher(*search_path):

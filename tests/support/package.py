@@ -5,14 +5,14 @@ import re
 import tempfile
 from pathlib import Path
 
-from support.cache import CHECKOUT, SYSTEM_PYTHON, cached, quietly
+from support.cache import CHECKOUT, SOURCE, SYSTEM_PYTHON, cached, quietly
 
 RELEASE = "09b3fbd"
 MANUAL = CHECKOUT / "docs/install.md"
 
 
 def build(directory, kind="deb", *options):
-    quietly("make", kind, f"ARGS=--output {directory} {' '.join(options)}", cwd=CHECKOUT)
+    quietly("make", kind, f"ARGS=--output {directory} {' '.join(options)}", cwd=SOURCE)
     (package,) = directory.glob(f"*.{kind}")
     return package
 
