@@ -3,6 +3,7 @@
 import json
 import textwrap
 
+from shmguard.publish import protocol
 from support.host import python
 
 PRELUDE = "import ctypes, mmap, os, signal, sys, time\nos.chdir('/dev/shm')\n"
@@ -29,9 +30,13 @@ def leaver(name, size):
     return python("-c", f"import os; os.posix_fallocate({made}, 0, {size})")
 
 
+def request_line(request):
+    return json.dumps(protocol.wrap(request)).encode() + b"\n"
+
+
 def asker(socket, request):
     """A program that sends the daemon one request, prints the answer as it comes, and ends."""
-    return python("-c", ASK, socket, json.dumps(request))
+    return python("-c", ASK, socket, json.dumps(protocol.wrap(request)))
 
 
 def start(host, command, **options):

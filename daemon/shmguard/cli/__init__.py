@@ -10,6 +10,7 @@ import click
 
 from shmguard import __version__, text
 from shmguard.errors import ShmguardError
+from shmguard.publish.protocol import MismatchError
 
 COMMANDS = (
     "status",
@@ -40,7 +41,9 @@ class _Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = text.printable(f"Warning: {record.getMessage()}")
-        click.get_current_context().call_on_close(lambda: click.echo(line, err=True))
+        context = click.get_current_context()
+        if line not in context.meta:  # `check --lasting` asks the daemon three times
+            context.meta[line] = context.call_on_close(lambda: click.echo(line, err=True))
 
 
 class _Commands(click.Group):
@@ -58,7 +61,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         try:
             super().invoke(ctx)
-        except ShmguardError as error:
+        except (ShmguardError, MismatchError) as error:
             raise click.ClickException(text.printable(str(error))) from None
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)

@@ -8,11 +8,12 @@ import click
 from shmguard import text
 from shmguard.cli import options, output
 from shmguard.commands import check
-from shmguard.commands.client import find_daemon, load_settings
+from shmguard.commands.client import find_daemon, load_settings, log
 from shmguard.errors import ShmguardError
 from shmguard.model.kinds import Severity
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.policy.fitness import SHORTAGES
+from shmguard.publish.protocol import MismatchError
 from shmguard.watch.named import checked_paths
 
 _UNKNOWN = 3  # to Nagios and node-problem-detector alike
@@ -43,6 +44,8 @@ def _ask_daemon(
             return dict(daemon.ask(op, seconds, wait=seconds / 2))
     except ShmguardError:
         pass  # a daemon that hangs must not hang the check
+    except MismatchError as error:  # a check that failed for this could drain a healthy node
+        log.warning("checked without the daemon: %s", error)
     return None
 
 

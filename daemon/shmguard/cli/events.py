@@ -15,8 +15,8 @@ from shmguard.model.records import Json
 
 def _show(incident: Json, names: events.Names) -> None:
     output.finding(incident, incident["time"] + " ")
-    # That kind says so in its message. Incidents from earlier releases lack the key.
-    if incident.get("requested_by") and incident["kind"] != Kind.CHANGE_STARTED:
+    # That kind says so in its message.
+    if incident["requested_by"] and incident["kind"] != Kind.CHANGE_STARTED:
         output.paragraph(f"Requested by {incident['requested_by']}.")
     for page in names:
         click.echo("\n".join(f"      {text.printable(name)}" for name in page))

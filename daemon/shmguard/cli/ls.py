@@ -54,5 +54,5 @@ def command(
     else:
         output.table(_HEADER, map(_row, segments))
     # Not on stdout, where each line is a segment. Beside JSON, only as a warning.
-    if age and not (as_json and usage.is_current(age, asked_at)):
+    if not (as_json and usage.is_current(age, asked_at)):
         output.note(usage.age(age, asked_at, time.time()))

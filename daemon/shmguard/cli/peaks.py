@@ -7,7 +7,6 @@ from shmguard.cli import options, output
 from shmguard.commands.client import need_daemon
 from shmguard.model.records import Json
 from shmguard.model.spelling import shown
-from shmguard.policy.peaks import judge
 
 _HEADER = (
     *("SCOPE", "MOUNT", "WORKLOAD", "HOUR", ">PEAK", ">SIZE", ">RECOMMENDED"),
@@ -52,9 +51,7 @@ def command(
     Example:
       sudo shmguard peaks --since 7d
     """
-    hours = list(need_daemon(socket).stream("peaks", since=since or 0))
-    if hours and "ceiling" not in hours[0]:  # from a daemon from before an upgrade
-        hours = list(judge(hours, ()))
+    hours = need_daemon(socket).stream("peaks", since=since or 0)
     highest: dict[object, Json] = {}
     for peak in sorted(hours, key=lambda peak: (-peak["bytes"], not peak["ceiling"])):
         key = peak["mount"], peak["scope"], peak["workload"]

@@ -25,7 +25,7 @@ def _show(report: Json, workload: str | None) -> None:
         output.say("A workload that has ended is known only for as long as it has segments left.")
         return
     if not orphans:
-        output.say("Nothing is due for removal." if report.get("leftovers") else "No orphans.")
+        output.say("Nothing is due for removal." if report["leftovers"] else "No orphans.")
         return
     output.table(["SCOPE", ">ALLOCATED", ">UID", "WORKLOAD", "NAME"], map(_row, orphans))
     for orphan in orphans:
@@ -96,4 +96,4 @@ def command(
         output.dump(report)
     else:
         _show(report, workload)
-        output.leftovers(report.get("leftovers", []))  # a daemon from before an upgrade sends none
+        output.leftovers(report["leftovers"])

@@ -31,7 +31,7 @@ def _mount_row(mount: Json) -> list[object]:
         text.size(used),
         f"{used / size:.0%}" if size else None,
         *(text.size(mount["bytes"][state]) for state in State),
-        mount.get("scope_image"),
+        mount["scope_image"],
     ]
 
 
@@ -77,7 +77,7 @@ def _show(status: Json, asked_at: float) -> None:
     output.say(usage.age(status, asked_at, time.time()))
     for mount in status["mounts"]:
         _remarks(mount)
-    output.leftovers(status.get("leftovers", []))
+    output.leftovers(status["leftovers"])
     if status["users"]:
         output.heading("Top owners" if os.geteuid() == 0 else "Yours")
     for group, key in (("users", "uid"), ("workloads", "workload"), ("families", "family")):
@@ -94,7 +94,7 @@ def _show(status: Json, asked_at: float) -> None:
         output.heading("Active problems")
     for condition in status["conditions"]:
         output.finding(condition, "  ")
-    if warnings := status.get("warnings", []):  # a daemon from before an upgrade sends none
+    if warnings := status["warnings"]:
         output.heading("Warnings from the daemon")
     for warning in warnings:
         output.paragraph(warning, "  ")

@@ -38,7 +38,7 @@ def ask(socket: Path | None, directories: Sequence[str], config: Config, order: 
         "applied": order.apply,
         "orphans": [orphan for report in reports for orphan in report["orphans"]],
         "freed_bytes": sum(report["freed_bytes"] for report in reports),
-        "leftovers": [one for report in reports for one in report.get("leftovers", [])],
+        "leftovers": [one for report in reports for one in report["leftovers"]],
         "notes": [note for report in reports for note in report["notes"]],
     }
 

@@ -10,7 +10,6 @@ from shmguard.linux import cgroups, ipc, tree
 from shmguard.model.incident import mount_fault
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, Json, Mount
-from shmguard.model.upgrade import upgraded
 from shmguard.policy import advice, fitness
 from shmguard.policy.quotas import CAUSE as QUOTA
 from shmguard.publish import report
@@ -41,7 +40,7 @@ def _trial(mount: Mount) -> Iterator[Json]:
 
 
 def _is_from_daemon(problem: Json) -> bool:
-    return problem["kind"] in _FROM_DAEMON or problem.get("cause") == QUOTA
+    return problem["kind"] in _FROM_DAEMON or problem["cause"] == QUOTA
 
 
 def _place(problem: Json) -> object:
@@ -57,7 +56,7 @@ def _is_as_full(ours: Json, theirs: Json) -> bool:
 
 def _with_users(own: list[Json], daemon: Json) -> list[Json]:
     """Where the daemon finds a mount as full as we do, its words also say who fills it."""
-    known = [one for one in map(upgraded, daemon["conditions"]) if one["kind"] == Kind.SPACE_LOW]
+    known = [one for one in daemon["conditions"] if one["kind"] == Kind.SPACE_LOW]
     return [
         next((other for other in known if _is_as_full(one, other)), one)
         | {"severity": one["severity"]}
@@ -74,7 +73,7 @@ def check(
     guard = report.guard(view)
     if daemon:
         snapshot.judge_mounts(view)
-        active = [upgraded(one) for one in daemon["conditions"] if _is_from_daemon(one)]
+        active = [one for one in daemon["conditions"] if _is_from_daemon(one)]
         # A failed guard is told below, as a warning, or it could drain a whole fleet at once.
         active = [one for one in active if (one["kind"], one["severity"]) != _FAILED_GUARD]
         blind_spots = daemon["blind_spots"]

@@ -13,6 +13,7 @@ from shmguard import clock, config, paths
 from shmguard.config import Config, accepted
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
+from shmguard.publish import protocol
 from shmguard.publish.query import is_served
 from shmguard.watch.named import identify
 
@@ -35,7 +36,7 @@ class Client:
         self, op: str, timeout: float = _TIMEOUT_SECONDS, **request: object
     ) -> Iterator[Any]:
         """Waits its turn for up to `timeout`, if the daemon is at a limit on clients."""
-        request = {"op": op, "mounts": self._mounts, **request}
+        request = protocol.wrap({"op": op, "mounts": self._mounts, **request})
         deadline = clock.now() + timeout
         while True:
             try:
@@ -59,6 +60,7 @@ class Client:
                 if "busy" in reply:
                     raise _BusyError(reply["error"])
                 if "error" in reply:
+                    protocol.require_same(daemon=reply)
                     raise ShmguardError(reply["error"])
                 if "end" in reply:
                     return
@@ -94,7 +96,7 @@ def need_daemon(socket_path: Path | None) -> Client:
 
 
 def _last_accepted(socket: Path | None, patience: float) -> Config | None:
-    with contextlib.suppress(ShmguardError):
+    with contextlib.suppress(ShmguardError, protocol.MismatchError):
         daemon = find_daemon(socket)
         answer = daemon and daemon.ask("config", patience)
         if answer and answer["file"] == accepted.source(None):

@@ -60,8 +60,6 @@ def from_daemon(
     """Read each incident's names before the next incident, because they share one stream."""
     replies = daemon.stream("events", **asdict(selection), names=names, follow=follow)
     for incident in replies:
-        if names and not incident.pop("names_follow", False):
-            raise ShmguardError("the running daemon is too old for --names. Restart it.")
         yield incident, iter(partial(next, replies), []) if names else ()
 
 
@@ -97,10 +95,7 @@ def _names_in(file: Path, incident: Json) -> Names:
 
 def is_known(daemon: Client | None, files: Iterable[Path], workload: str) -> bool:
     if daemon:
-        try:
-            return bool(daemon.ask("knows", workload=workload))
-        except ShmguardError:
-            return True  # a daemon from before an upgrade cannot tell
+        return bool(daemon.ask("knows", workload=workload))
     for file in files:
         with _reading(file) as history:
             if is_on_record(history, workload):

@@ -17,7 +17,6 @@ from shmguard.linux import procfs, tree
 from shmguard.model.families import OTHER
 from shmguard.model.incident import mount_fault
 from shmguard.model.records import DEV_SHM, Json
-from shmguard.model.upgrade import upgraded
 from shmguard.policy.advice import ANY_USER
 from shmguard.publish.history import FILE_NAME, History, TooNewError
 from shmguard.watch.users import name_or_uid
@@ -53,7 +52,7 @@ def ask(daemon: Client, asked: Question) -> Json:
         here=tree.identify_at("/", os.path.realpath(DEV_SHM)),
         wait=_CENSUS_SECONDS if SYMPTOMS[sighting.symptom].get("needs_census") else 0,
     )
-    return answer | {key: list(map(upgraded, answer[key])) for key in ("incidents", "conditions")}
+    return answer
 
 
 def readable_histories(state_dir: Path | None) -> list[Path]:

@@ -30,10 +30,10 @@ class Node:
             return dict(self.daemon.ask("status", wait=wait))
         return report.status(self.look(), os.geteuid())
 
-    def segments(self, wait: float = FRESH_SECONDS) -> tuple[list[Json], Json | None]:
-        """With their age, unless the daemon is from before an upgrade."""
+    def segments(self, wait: float = FRESH_SECONDS) -> tuple[list[Json], Json]:
+        """With their age."""
         if not self.daemon:
             view = self.look()
             return list(report.segments(view, os.geteuid())), report.age(view)
-        rows = list(self.daemon.stream("ls", wait=wait, dated=True))
-        return (rows[1:], rows[0]) if rows and "census_time" in rows[0] else (rows, None)
+        age, *rows = self.daemon.stream("ls", wait=wait)
+        return rows, age

@@ -48,7 +48,7 @@ def affected(typed: str, incident: Json) -> bool:
 def shown(row: Json, key: str) -> str | None:
     """A row's "workload" or "scope" for a table: its name, unless that could pass for another's."""
     value: str | None = row[key]
-    name: str | None = row.get(f"{key}_name")  # a daemon from before an upgrade sends none
+    name: str | None = row[f"{key}_name"]
     if not value or not name:
         return value
     workload, mark, number = value.partition("#")  # its second mount has the scope WORKLOAD#2

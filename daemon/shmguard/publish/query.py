@@ -16,6 +16,7 @@ from typing import Any
 from shmguard import clock
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
+from shmguard.publish import protocol
 from shmguard.publish.servers import BoundedServer
 
 MAX_REQUEST_BYTES = 64 * 1024
@@ -71,7 +72,8 @@ class _Handler(socketserver.StreamRequestHandler):
         try:
             if len(line) > MAX_REQUEST_BYTES:
                 raise ShmguardError(f"a request may have {MAX_REQUEST_BYTES} bytes")
-            request = json.loads(line)
+            protocol.require_same(command=(wrapped := json.loads(line)))
+            request = wrapped["request"]
             # The reader of a stream may be a pager. Any other that stalls would pin a census.
             streams = request["op"] in ("trace", "events")
             self.connection.settimeout(None if streams else _REPLY_SECONDS)
@@ -79,10 +81,10 @@ class _Handler(socketserver.StreamRequestHandler):
                 # The empty line of a pause finds out whether the client is still there.
                 yield {} if result is None else {"result": result}
             yield {"end": True}
-        except ShmguardError as error:
-            yield {"error": str(error)}
+        except (ShmguardError, protocol.MismatchError) as error:
+            yield {"error": str(error), **protocol.OURS}
         except Exception as error:  # not logged: any user could fill the journal that way
-            yield {"error": f"the daemon cannot answer this request ({error!r})"}
+            yield {"error": f"the daemon cannot answer this request ({error!r})", **protocol.OURS}
 
 
 class QueryServer(BoundedServer):

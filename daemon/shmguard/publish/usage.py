@@ -63,7 +63,7 @@ def counted(status: Json, now: float) -> str:
 
 
 def is_current(status: Json, asked_at: float) -> bool:
-    began = status.get("census_start_time")  # a daemon from before an upgrade sends none
+    began = status["census_start_time"]
     return began is not None and text.epoch(began) >= asked_at - 0.001
 
 

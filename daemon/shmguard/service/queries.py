@@ -69,7 +69,7 @@ class Queries:
     def answer(self, request: Json, viewer: int) -> Iterator[Any]:
         operation = getattr(self, f"_op_{request['op']}", None)
         if operation is None:
-            raise ShmguardError(f"the daemon does not know {request['op']!r}. Is it an older one?")
+            raise ShmguardError(f"the daemon does not know {request['op']!r}")
         if wait := min(float(request.get("wait", 0)), _LONGEST_WAIT_SECONDS):
             self._census_loop.refresh(wait, viewer)
         yield from operation(request, viewer)
@@ -113,8 +113,7 @@ class Queries:
                 yield uid, clock.from_monotonic(max(due, clock.now()))
 
     def _op_ls(self, request: Json, viewer: int) -> Iterator[Json]:
-        if request.get("dated"):
-            yield report.age(self._view)
+        yield report.age(self._view)
         yield from report.segments(self._view, viewer, _only(request))
 
     def _op_peaks(self, request: Json, viewer: int) -> Iterator[Json]:
@@ -189,7 +188,7 @@ class Queries:
         for incident in self._events(selection, follow=bool(request.get("follow"))):
             shown = incident and report.incident_for(viewer, incident)
             if shown and request.get("names"):
-                yield shown | {"names_follow": True}
+                yield shown
                 yield from self._recorder.names(shown)
                 yield []
             else:

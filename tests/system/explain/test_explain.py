@@ -5,6 +5,7 @@ import signal
 
 from support.daemon import Daemon
 from support.host import ALICE, BOB, SOURCES, job, python
+from support.snippets import asker
 from support.waiting import wait_for
 
 JOB_LOG = SOURCES / "tests/data/job.log"
@@ -164,13 +165,9 @@ def test_a_guessed_name_tells_another_user_nothing(sandbox):
     assert "only root" in daemon.cli("explain", "--user=alice", "secret", uid=BOB).stderr
     assert not daemon.cli_json("explain", "--user=bob", "secret")["confirmed"]
 
-    request = (
-        "import json, socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
-        "s.sendall(sys.argv[2].encode() + b'\\n'); print(s.makefile().read())"
-    )
     for uid, expected in ((None, '"result"'), (0, '"result"'), (ALICE, "only root")):
-        asked = json.dumps({"op": "evidence", "uid": uid, "names": ["secret", "passed", "living"]})
-        reply = sandbox.run(*python("-c", request, daemon.socket, asked), uid=BOB).stdout
+        asked = {"op": "evidence", "uid": uid, "names": ["secret", "passed", "living"]}
+        reply = sandbox.run(*asker(daemon.socket, asked), uid=BOB).stdout
         assert expected in reply
         assert not [name for name in ("secret", "passed", "living") if name in reply]
 

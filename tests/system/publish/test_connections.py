@@ -13,6 +13,7 @@ from shmguard.publish import query, web
 from shmguard.publish.servers import BoundedServer
 from support.daemon import Daemon
 from support.host import ALICE, HARNESS, python
+from support.snippets import request_line
 
 CLIENTS = 1000
 
@@ -123,7 +124,7 @@ def test_a_call_past_the_limit_is_refused_with_the_limits_name(daemon):
     with contextlib.ExitStack() as stack:
         for _ in range(BoundedServer.most_per_peer):
             tracer = stack.enter_context(to_socket(daemon))
-            tracer.sendall(b'{"op": "trace"}\n')
+            tracer.sendall(request_line({"op": "trace"}))
             assert tracer.recv(1)
         assert "limit of 32 clients for each user" in status_calls(daemon, 1, 0.5, uid=0).stderr
         assert status_calls(daemon, 1, 15, uid=ALICE).stdout == "1\n"

@@ -10,7 +10,7 @@ import pytest
 from support.daemon import Daemon
 from support.host import ALICE, BOB
 from support.puppet import slurm
-from support.snippets import asker, holder, program, start
+from support.snippets import asker, holder, program, request_line, start
 from support.waiting import wait_for
 
 
@@ -132,7 +132,7 @@ def test_a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed(daemon
 
 def test_bad_requests_and_idle_clients_do_no_harm(daemon):
     with contextlib.ExitStack() as stack:
-        for garbage in (b"\xff\n", b"[]\n", b'{"op": "nope"}\n', b"[" * 70000):
+        for garbage in (b"\xff\n", b"[]\n", request_line({"op": "nope"}), b"[" * 70000):
             client = stack.enter_context(socket.socket(socket.AF_UNIX))
             client.connect(str(daemon.socket))
             client.sendall(garbage)

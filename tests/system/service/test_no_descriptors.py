@@ -9,6 +9,7 @@ import pytest
 from support.daemon import Daemon
 from support.host import BOB
 from support.puppet import Puppet, private_shm, slurm
+from support.snippets import request_line
 from support.waiting import wait_for
 
 
@@ -39,7 +40,7 @@ def test_it_forgets_nothing_and_serves_those_who_waited(make_sandbox, path):
     with socket.socket(socket.AF_UNIX) as query, socket.socket() as web:
         with out_of_descriptors(daemon.process.host_pid):
             query.connect(str(daemon.socket))
-            query.sendall(b'{"op": "guard"}\n')
+            query.sendall(request_line({"op": "guard"}))
             web.connect(("127.0.0.1", daemon.port))
             web.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
             job.do("leave('directory/meanwhile')")

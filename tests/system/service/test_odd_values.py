@@ -5,6 +5,7 @@ import pytest
 from support.daemon import Daemon
 from support.host import ALICE, BOB
 from support.puppet import Puppet, as_user, slurm
+from support.snippets import asker
 from support.waiting import wait_for
 
 EIB, LAST_ID = 2**60, 2**32 - 2
@@ -48,10 +49,8 @@ def test_a_semaphore_that_changes_hands(box):
 
     def wait_for_a_look():
         """`notify` waits for one when its job has failed."""
-        ask = '{"op": "notices", "names": [], "uid": 0, "failed": true}'
-        client = "import socket as s, sys; c = s.socket(s.AF_UNIX); c.connect(sys.argv[1]); "
-        client += f"c.send(b'{ask}\\n'); print(c.makefile().read())"
-        assert '"end"' in box.run("python3", "-c", client, daemon.socket).stdout
+        ask = {"op": "notices", "names": [], "uid": 0, "failed": True}
+        assert '"end"' in box.run(*asker(daemon.socket, ask)).stdout
 
     for uid in (BOB, LAST_ID, ALICE):
         wait_for_a_look()

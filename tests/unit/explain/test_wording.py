@@ -4,7 +4,6 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -157,13 +156,3 @@ def test_the_release_can_still_open_a_history_that_this_one_has_written_to(relea
         bodies = [json.loads(body) for (body,) in db.execute("SELECT body FROM incidents")]
     assert bodies[: len(stored)] == stored
     assert all(body.keys() >= stored[0].keys() for body in bodies)
-
-
-def test_a_daemon_of_the_release_that_still_runs_is_understood(released):
-    faults = [one for one in released[1] if one["id"] in ("24:not_tmpfs", "26:mode_denies")]
-    active = [one | {"covered": {}, "whole": True} for one in faults]
-    daemon = SimpleNamespace(ask=lambda *_, **__: {"incidents": [], "conditions": active})
-    asked = question("denied", None)
-    answer = diagnose(asked, Evidence(**explain_command.ask(daemon, asked)))
-    assert answer["confirmed"]
-    assert "mode 0755" in answer["cause"]

@@ -9,6 +9,7 @@ from shmguard import text
 from shmguard.commands.client import FRESH_SECONDS, need_daemon
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
+from shmguard.publish.protocol import MismatchError
 
 _INCIDENTS = 20
 _TIMEOUT_SECONDS = FRESH_SECONDS + 5
@@ -45,7 +46,7 @@ class Feed:
                     self._recount.clear()
                 try:
                     self.snapshot, self.problem = self._ask(census=census), None
-                except ShmguardError as error:
+                except (ShmguardError, MismatchError) as error:
                     self.problem = str(error)
                 changed()
 
