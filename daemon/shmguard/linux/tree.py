@@ -53,6 +53,13 @@ def identify(fd: int) -> MountId:
     return status.st_dev, status.st_ino, os.fstatvfs(fd).f_fsid
 
 
+def look(fd: int) -> tuple[MountId, int, bool]:
+    """Which mount it is, its mode, and whether it is read-only by this way."""
+    status, df = os.fstat(fd), os.fstatvfs(fd)
+    read_only = bool(df.f_flag & os.ST_RDONLY)
+    return (status.st_dev, status.st_ino, df.f_fsid), stat.S_IMODE(status.st_mode), read_only
+
+
 def space(fd: int) -> Space:
     df = os.fstatvfs(fd)
     # Python reads these unsigned counts as signed, and the mount's owner chooses them.

@@ -2,23 +2,24 @@
 
 import os
 import re
-import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from shmguard import clock
-from shmguard.linux import procfs, tree
+from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import DEV_SHM, HOST, Mount, MountFacts, MountId
-from shmguard.watch import named
+from shmguard.watch import named, processes
 from shmguard.watch.host_tables import HostTables
-from shmguard.watch.private import PrivateMounts
+from shmguard.watch.private import PrivateMounts, with_memory_limit
 
 # A runtime also mounts its containers' filesystems on the host, but never on these.
 _SYSTEM_MOUNT = re.compile(r"/(dev|dev/shm|run|run/lock|run/shm|run/user/\d+|tmp|sys/.*)?")
 
 _SIGNS_SECONDS = 0.4
+_AT_FDCWD = -100
 
 _Table = Sequence[procfs.MountEntry]
+_Sign = tuple[MountId, int, bool] | None  # it can change with no change to a mount table
 
 
 def host_mount_behind(directory: str, device: int) -> str | None:
@@ -42,30 +43,51 @@ def _stack(table: _Table, path: str) -> list[int]:
     return [entry.device for entry in table if entry.path == path]
 
 
-def _sign(facts: MountFacts) -> object:
-    """What can change about a mount with no change to a mount table."""
-    route = facts.mount.routes[0] if facts.mount else ("/", facts.path)
+def _open_cached(root: str, path: str) -> int:
+    return libc.open_cached(_AT_FDCWD, root.rstrip("/") + path)
+
+
+def _look(root: str, path: str, opener: Callable[[str, str], int] = tree.open_path) -> _Sign:
     try:
-        with tree.closing(tree.open_path(*route)) as fd:
-            status = os.fstat(fd)
-            return status.st_dev, status.st_ino, status.st_mode, os.fstatvfs(fd).f_flag
+        with tree.closing(opener(root, path)) as fd:
+            return tree.look(fd)
     except OSError as error:
         if error.errno in tree.SHORTAGES:
             raise
         return None
 
 
+def _route(facts: MountFacts) -> tuple[str, str]:
+    return facts.mount.routes[0] if facts.mount else ("/", facts.path)
+
+
+def _facts_inside(root: str, path: str) -> MountFacts:
+    """How a path is mounted for the process with this root. Raises OSError if either is gone."""
+    pid = int(root.split("/")[2])
+    with tree.closing(tree.open_path(root, path)) as fd:
+        mount_id, mode, read_only = tree.look(fd)
+    entries = [entry for entry in procfs.MountTable(pid).read() if entry.device == mount_id[0]]
+    whole = [entry.whole for entry in entries if entry.path == path][-1:] == [True]
+    process = processes.running(pid)
+    workload = process.workload if process else None
+    scope = workload.name if workload and workload.is_job else f"pid:{pid}"
+    source = entries[0].source if entries else None
+    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole, source=source)
+    mount = with_memory_limit(mount, pid)
+    return MountFacts(path, mount, mode, read_only, entries[0].filesystem if entries else None)
+
+
 class MountFinder:
     def __init__(self, paths: Sequence[str] = ()) -> None:
         self._paths = list(paths) or [os.path.realpath(DEV_SHM)]
-        self.tables, self._tables_version = HostTables(), 0
+        self.tables = HostTables()
         self._private = None if paths else PrivateMounts(self.tables)
         self._watched: dict[str, set[int]] = {}  # the devices that each path has had
         self._shared_with_init: set[str] = set()
         self._first_ids: dict[str, MountId | None] = {}  # of the paths below /proc/PID/root
         self._facts: list[MountFacts] = []
         self._gone: tuple[str, ...] = ()
-        self._signs: list[object] = []
+        self._signs: list[_Sign] | None = None
         self.host_seen_at = float("-inf")  # on the monotonic clock
         self._host: dict[MountId, Mount] = {}
         self._found = Found({}, (), ())
@@ -89,39 +111,49 @@ class MountFinder:
         if self._private:
             self._private.stale.add(mount_id)
 
+    def has_changed(self) -> bool:
+        """Whether `find` may have news. It never blocks, and must not be called during a `find`."""
+        now, private = clock.now(), self._private
+        if self.tables.is_due() or self.tables.changed or (private and private.has_changed()):
+            return True
+        # Another filesystem might not answer, and nor might what is not cached.
+        if any(facts.filesystem != "tmpfs" for facts in self._facts):
+            return True
+        if [_look(*_route(facts), _open_cached) for facts in self._facts] != self._signs:
+            return True
+        self.host_seen_at = now
+        return False
+
     def find(self, execs: Collection[int] = ()) -> Found:
         """It runs often, so it does next to nothing, and returns the same object, until a change.
 
         `execs` are processes that have called exec since the last time.
         """
-        changed, private = self._update_host(), self._private
-        if private is None:
-            if changed:
-                self._found = Found(self._host, tuple(self._facts), self._gone)
-            return self._found
-        changed |= private.update(self._host, execs)
-        if changed or tuple(private.blind_spots) != self._found.blind_spots:
-            facts = *self._facts, *private.facts.values()
-            self._found = Found(self._host | private.mounts, facts, tuple(private.blind_spots))
+        signs, private, now = self._signs, self._private, clock.now()
+        if now >= self.host_seen_at + _SIGNS_SECONDS:
+            signs, self.host_seen_at = [_look(*_route(facts)) for facts in self._facts], now
+        self.tables.update(at_once=signs != self._signs)
+        moved, self.tables.changed = self.tables.changed, set()
+        changed = (bool(moved) or signs != self._signs) and self._update_host()
+        self._signs = signs
+        mounts, facts, spots = {}, {}, self._gone
+        if private:
+            changed |= private.update(self._host, execs, moved)
+            mounts, facts, spots = private.mounts, private.facts, tuple(private.blind_spots)
+        if changed or spots != self._found.blind_spots:
+            self._found = Found(self._host | mounts, (*self._facts, *facts.values()), spots)
         return self._found
 
     def _update_host(self) -> bool:
         """Whether its mounts have changed."""
-        tables, signs, now = self.tables, self._signs, clock.now()
-        if now >= self.host_seen_at + _SIGNS_SECONDS:
-            signs, self.host_seen_at = list(map(_sign, self._facts)), now
-        tables.update(at_once=signs != self._signs)
-        if (signs, tables.version) == (self._signs, self._tables_version):
-            return False
-        before = self._facts, self._gone
+        before = self._facts
         # The unit's own view does not show a read-only remount of the host's mount.
-        own, host = tables.own.entries, tables.init.entries
+        own, host = self.tables.own.entries, self.tables.init.entries
         by_path = {path: self._facts_of(path, own, host) for path in self._paths}
-        self._signs, self._tables_version = signs, tables.version
         self._facts = list(filter(None, by_path.values()))
         self._gone = tuple(f"{path}: it is gone" for path, one in by_path.items() if not one)
         self._host = {one.mount.id: one.mount for one in self._facts if one.mount}
-        return (self._facts, self._gone) != before
+        return self._facts != before
 
     def _facts_of(self, directory: str, own: _Table, host: _Table) -> MountFacts | None:
         root, path = named.split(directory)
@@ -134,7 +166,7 @@ class MountFinder:
             if tree.identify_at("/", ours) == found:
                 return self._host_facts(ours, own, host)
         try:
-            return named.facts_inside(root, path)
+            return _facts_inside(root, path)
         except OSError:
             return None
 
@@ -149,14 +181,9 @@ class MountFinder:
         ):
             # The unit has a /dev of its own, in which a mount that the host removed lives on.
             root, own = tree.INIT_ROOT, host
-        try:
-            with tree.closing(tree.open_path(root, path)) as fd:
-                mount_id, mode = tree.identify(fd), stat.S_IMODE(os.fstat(fd).st_mode)
-                read_only = bool(os.fstatvfs(fd).f_flag & os.ST_RDONLY)
-        except OSError as error:
-            if error.errno in tree.SHORTAGES:
-                raise
+        if not (sign := _look(root, path)):
             return MountFacts(path, None)
+        mount_id, mode, read_only = sign
         device, stack = mount_id[0], _stack(own, path)
         around = [
             entry

@@ -2,13 +2,11 @@
 
 import os
 import re
-import stat
 from collections.abc import Sequence
 
 from shmguard.errors import ShmguardError
-from shmguard.linux import procfs, tree
-from shmguard.model.records import Mount, MountFacts, MountId
-from shmguard.watch import memory_limits, processes
+from shmguard.linux import tree
+from shmguard.model.records import MountId
 
 _PROCESS_ROOT = re.compile(r"/proc/\d+(/task/\d+)?/root(?=/|$)")
 _MOST_LINKS = 40
@@ -66,20 +64,3 @@ def _checked(path: str) -> str:
 
 def checked_paths(paths: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map(_checked, paths)))
-
-
-def facts_inside(root: str, path: str) -> MountFacts:
-    """How a path is mounted for the process with this root. Raises OSError if either is gone."""
-    pid = int(root.split("/")[2])
-    with tree.closing(tree.open_path(root, path)) as fd:
-        mount_id, mode = tree.identify(fd), stat.S_IMODE(os.fstat(fd).st_mode)
-        read_only = bool(os.fstatvfs(fd).f_flag & os.ST_RDONLY)
-    entries = [entry for entry in procfs.MountTable(pid).read() if entry.device == mount_id[0]]
-    whole = [entry.whole for entry in entries if entry.path == path][-1:] == [True]
-    process = processes.running(pid)
-    workload = process.workload if process else None
-    scope = workload.name if workload and workload.is_job else f"pid:{pid}"
-    source = entries[0].source if entries else None
-    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole, source=source)
-    mount = memory_limits.with_limit(mount, pid)
-    return MountFacts(path, mount, mode, read_only, entries[0].filesystem if entries else None)

@@ -1,11 +1,10 @@
 """Follows the node's mount namespaces: which processes have which private /dev/shm."""
 
 import os
-import stat
-from collections import deque
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from shmguard import clock
@@ -39,14 +38,14 @@ class User(NamedTuple):
 
 
 @dataclass
-class _Youth:
+class _Backoff:
     """Something new is looked at again and again, ever less often."""
 
     born: float
     due: float
 
     def put_off(self, now: float) -> bool:
-        """False once it has grown up."""
+        """False once it is no longer new."""
         age = now - self.born
         self.due = now + min(max(_SOONEST_SECONDS, age / 3), _LATEST_SECONDS)
         return age < _YOUNG_SECONDS
@@ -75,8 +74,7 @@ def _user(host_devices: Container[int], pid: int) -> User | None:
     if (found := _open_shm(pid, host_devices)) is None:
         return None
     with tree.closing(found) as fd:
-        mount_id, mode = tree.identify(fd), stat.S_IMODE(os.fstat(fd).st_mode)
-        read_only = bool(os.fstatvfs(fd).f_flag & os.ST_RDONLY)
+        mount_id, mode, read_only = tree.look(fd)
     status = procfs.stat(pid)
     is_runtimes = status.comm == "pause" or bool(status.flags & procfs.PF_FORKNOEXEC)
     is_early = read_only and clock.steady() - status.start_time < _YOUNG_SECONDS
@@ -91,11 +89,12 @@ class Namespaces:
         self._own = os.readlink("/proc/self/ns/mnt")
         self._all: dict[str, _Namespace] = {}
         self._by_mount: dict[MountId, dict[str, None]] = {}
-        self._unanswered: set[str] = set()
-        self._young: dict[str, _Youth] = {}
-        self._young_pids: dict[int, _Youth] = {}  # they may yet enter another namespace
+        self._young: dict[str, _Backoff] = {}
+        self._young_pids: dict[int, _Backoff] = {}  # they may yet enter another namespace
         self._last_pid = procfs.last_pid()
-        self._unchecked: deque[str] = deque()
+        self._unchecked: list[str] = []
+        self._unanswered: set[str] = set()
+        self._to_look_at: set[str] = set()
         self._checked_at = clock.now()
 
     @property
@@ -105,42 +104,46 @@ class Namespaces:
     @property
     def due(self) -> float:
         """When `update` is next worth calling, if no process starts."""
-        return min((youth.due for youth in self._young.values()), default=float("inf"))
+        return min((backoff.due for backoff in self._young.values()), default=float("inf"))
+
+    def has_changed(self) -> bool:
+        """Whether `update` has anything to do. It never blocks."""
+        self._check_some()
+        return bool(self._to_look_at) or self.has_young or procfs.last_pid() != self._last_pid
 
     def users(self, mount_id: MountId) -> list[User]:
         namespaces = (self._all[name] for name in self._by_mount.get(mount_id, ()))
         return [user for one in namespaces for user in one.users if user.mount_id == mount_id]
 
-    def read_all(self) -> list[MountId]:
-        """Reads every process. Returns the mounts that are in use, or were until now."""
-        self.denied, before = False, list(self._by_mount)
+    def read_all(self, is_settled: _IsSettled) -> list[MountId]:
+        """Reads every process. Returns the mounts whose users have changed, or are unsettled."""
+        self.denied = False
         for namespace in self._all.values():
             namespace.pids.clear()
         for pid in procfs.pids():
             if name := self._name_of(pid):
                 self._all.setdefault(name, _Namespace()).pids[pid] = None
-        self._look(list(self._all))
-        return [*before, *self._by_mount]
+        return self._look(list(self._all)) + list(filterfalse(is_settled, self._by_mount))
 
     def update(self, execs: Collection[int], is_settled: _IsSettled) -> list[MountId]:
         """Returns the mounts whose users have changed, or are young.
 
         A new process in the namespace of a settled mount is not expected to change anything.
         """
-        now = clock.now()
-        wanted = self._with_lost_users(now)
+        self._check_some()
+        now, wanted, self._to_look_at = clock.now(), list(self._to_look_at), set()
         for pid in self._pids_due(now, execs):
             name = self._name_of(pid)
             if name and self._join(pid, name, now, is_settled, has_execed=pid in execs):
                 wanted.append(name)
-        young = [name for name, youth in self._young.items() if youth.due <= now]
+        young = [name for name, backoff in self._young.items() if backoff.due <= now]
         for name in young:
             users = self._all[name].users
             if not self._young[name].put_off(now):
                 del self._young[name]
             elif users and all(user.mount_id[0] not in self.host_devices for user in users):
                 self._young[name].due = now + _LATEST_SECONDS  # it has a mount of its own by now
-        changed = self._look(dict.fromkeys(wanted + young))
+        changed = self._look(wanted + young)
         # A scheduler may make the mount first, and only then put the job in its cgroup.
         seen = (user for name in young if name in self._all for user in self._all[name].users)
         return changed + [user.mount_id for user in seen if not is_settled(user.mount_id)]
@@ -162,8 +165,8 @@ class Namespaces:
     def _pids_due(self, now: float, execs: Iterable[int]) -> list[int]:
         before, self._last_pid = self._last_pid, procfs.last_pid()
         for pid in (*procfs.pids_between(before, self._last_pid), *execs):
-            self._young_pids[pid] = _Youth(now, now)
-        due = [pid for pid, youth in self._young_pids.items() if youth.due <= now]
+            self._young_pids[pid] = _Backoff(now, now)
+        due = [pid for pid, backoff in self._young_pids.items() if backoff.due <= now]
         for pid in due:
             if not self._young_pids[pid].put_off(now):
                 del self._young_pids[pid]
@@ -185,9 +188,9 @@ class Namespaces:
         namespace = self._all.setdefault(name, _Namespace())
         namespace.pids[pid] = None
         if is_fresh:
-            self._young[name] = _Youth(now, now)
+            self._young[name] = _Backoff(now, now)
         elif any(not is_settled(user.mount_id) for user in namespace.users):
-            self._young.setdefault(name, _Youth(now, now + _LATEST_SECONDS))
+            self._young.setdefault(name, _Backoff(now, now + _LATEST_SECONDS))
         else:
             return len(namespace.pids) <= _ASKED
         return True
@@ -197,16 +200,15 @@ class Namespaces:
         pids = [user.pid for user in namespace.users] or list(namespace.pids)[:1]
         return all(self._name_of(pid) == name for pid in pids)
 
-    def _with_lost_users(self, now: float) -> list[str]:
-        """A few are checked each time, and a namespace sends no event when it ends."""
-        if now - self._checked_at < _LATEST_SECONDS:
-            return []
-        count, self._checked_at = int(_CHECKED_A_SECOND * min(now - self._checked_at, 2)), now
-        if len(self._unchecked) < count:
-            self._unchecked += self._all.keys() - set(self._unchecked)
-        names = [self._unchecked.popleft() for _ in range(min(count, len(self._unchecked)))]
-        lost = [name for name in names if name in self._all and not self._is_intact(name)]
-        return [*lost, *self._unanswered]
+    def _check_some(self) -> None:
+        """A namespace sends no event when it ends, so they are checked in turn."""
+        count = int(_CHECKED_A_SECOND * min(clock.now() - self._checked_at, 2))
+        if count >= _CHECKED_A_SECOND * _LATEST_SECONDS:
+            queue = self._unchecked or list(self._all)
+            self._unchecked, self._checked_at = queue[count:], clock.now()
+            names = self._all.keys() & queue[:count]
+            self._to_look_at.update(filterfalse(self._is_intact, names), self._unanswered)
+            self._unanswered.clear()
 
     def _to_ask(self, name: str) -> list[int]:
         """The oldest, and the newest: a runtime's process may not share the container's root."""
@@ -222,7 +224,7 @@ class Namespaces:
         return asked
 
     def _look(self, names: Iterable[str]) -> list[MountId]:
-        asked = {name: self._to_ask(name) for name in names}
+        asked = {name: self._to_ask(name) for name in names if name in self._all}
         if not asked:
             return []
         pids = (pid for some in asked.values() for pid in some)
@@ -237,7 +239,6 @@ class Namespaces:
             if after != before:
                 changed += (user.mount_id for user in (*before, *after))
                 self._set_users(name, after)
-            self._unanswered.discard(name)
             if not missed.isdisjoint(some):
                 self._unanswered.add(name)
             self.unreached.discard(name)

@@ -6,9 +6,9 @@ cgroup like a container's. A remedy must not do for them what they cannot do the
 
 import os
 
-from shmguard.linux import libc, procfs, tree
+from shmguard.linux import libc, tree
 from shmguard.model.records import Mount
-from shmguard.watch.host_tables import EMPTY_DIR, RUNTIMES_PATH
+from shmguard.watch.host_tables import EMPTY_DIR, RUNTIMES_PATH, HostTables
 
 
 def _root_put_it_there(mount: Mount) -> bool:
@@ -27,19 +27,14 @@ class Ownership:
     """For one thread. The finder's copy of the host's mount table may be seconds old."""
 
     def __init__(self) -> None:
-        self._tables: list[procfs.MountTable] = []
-
-    def _host_paths(self, device: int) -> list[str]:
-        self._tables = self._tables or [procfs.MountTable("self"), procfs.MountTable(1)]
-        for table in self._tables:
-            if table.has_changed() or not table.entries:
-                table.read()
-        return [one.path for table in self._tables for one in table.entries if one.device == device]
+        self._tables = HostTables()
 
     def is_workloads_own(self, mount: Mount, fd: int, *, or_volume: bool = False) -> bool:
         """With `or_volume`, a pod's memory emptyDir counts too."""
         by_root = mount.workload is not None and mount.workload.owner == 0
-        if paths := self._host_paths(mount.device):
+        self._tables.update(at_once=True)
+        entries = *self._tables.own.entries, *self._tables.init.entries
+        if paths := [one.path for one in entries if one.device == mount.device]:
             if any(map(EMPTY_DIR.fullmatch, paths)):
                 return by_root and or_volume
             return by_root and any(map(RUNTIMES_PATH.fullmatch, paths))

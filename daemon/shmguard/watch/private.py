@@ -1,8 +1,6 @@
 """Decides which of the /dev/shm of containers, pods and jobs are watched, and names them."""
 
 import contextlib
-import os
-import stat
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,9 +8,10 @@ from itertools import count
 from typing import NamedTuple
 
 from shmguard import clock
-from shmguard.linux import procfs, tree
+from shmguard.linux import cgroups, procfs, tree
+from shmguard.model import workloads
 from shmguard.model.records import DEV_SHM, Mount, MountFacts, MountId, Process, Workload
-from shmguard.watch import labels, memory_limits, processes
+from shmguard.watch import labels, processes
 from shmguard.watch.host_tables import HostTables
 from shmguard.watch.namespaces import Namespaces, User
 
@@ -21,7 +20,7 @@ MAX_MOUNTS = 1024
 MAX_MOUNTS_PER_OWNER, MAX_USERS_MOUNTS = 64, 512
 
 _FULL_PASS_SECONDS = 10.0
-_FULL_PASS_SHARE = 0.0007  # of a CPU
+_FULL_PASS_SHARE = 0.0003  # of a CPU
 _MOST_ROUTES = 3  # through processes
 
 _Route = tuple[str, str]
@@ -40,11 +39,9 @@ class PrivateMounts:
         self.facts: dict[MountId, MountFacts] = {}
         self.namespaces = Namespaces()
         self.stale: set[MountId] = set()  # any thread may add one whose facts have changed
-        self._tables, self._tables_version = tables, 0
+        self._tables = tables
         self._host: Mapping[MountId, Mount] = {}
         self._shares: dict[MountId, _Share | None] = {}
-        self._settled: set[MountId] = set()  # they have a job's name, and will keep it
-        self._by_runtime: set[MountId] = set()  # they have a route through the host's table
         self._rejected: Counter[_Share | None] = Counter()  # in this update
         self._changed = self._too_many = False
         self._full_pass_due = float("-inf")
@@ -59,25 +56,28 @@ class PrivateMounts:
         }
         return [spot for spot, holds in spots.items() if holds]
 
-    def update(self, host: Mapping[MountId, Mount], execs: Collection[int]) -> bool:
-        """Whether the mounts or their facts have changed."""
+    def has_changed(self) -> bool:
+        is_due = bool(self.stale) or clock.now() >= self._full_pass_due
+        return is_due or self.namespaces.has_changed()
+
+    def update(
+        self, host: Mapping[MountId, Mount], execs: Collection[int], moved: set[int]
+    ) -> bool:
+        """Whether the mounts or their facts have changed. The host's table has, for `moved`."""
         now, began = clock.now(), clock.thread_cpu()
         self._changed = False
         self._rejected.clear()
-        self.namespaces.host_devices = {mount.device for mount in host.values()}
-        due = self.namespaces.update(execs, lambda one: one in self._settled or one in host)
+        due = list(host.keys() ^ self._host.keys())  # one was mounted over, or uncovered
+        self._host, self.namespaces.host_devices = host, {mount.device for mount in host.values()}
+        due += self.namespaces.update(execs, self._is_settled)
         for mount_id in [self.stale.pop() for _ in range(len(self.stale))]:
             self.namespaces.look_again(mount_id)
             due.append(mount_id)
-        if host.keys() != self._host.keys():  # one was mounted over, or uncovered
-            due += host.keys() ^ self._host.keys()
-        self._host = host
         if full_pass := now >= self._full_pass_due:
             self._too_many = False
-            due += [*self.namespaces.read_all(), *self.mounts]
-        if self._tables_version != self._tables.version or full_pass:
-            self._tables_version = self._tables.version
-            due += self._follow_tables()
+            due += self.namespaces.read_all(self._is_settled)
+            moved = moved | self._tables.runtime_mounts.keys()
+        due += self._on_devices(moved) if moved else ()
         # Volumes first, so that each takes its pod's plain name.
         for mount_id in sorted(dict.fromkeys(due), key=lambda one: not self._is_volume(one)):
             self._judge(mount_id)
@@ -86,20 +86,19 @@ class PrivateMounts:
             self._full_pass_due = now + max(_FULL_PASS_SECONDS, cost / _FULL_PASS_SHARE)
         return self._changed
 
-    def _follow_tables(self) -> list[MountId]:
-        """The mounts that a change of the host's table bears on."""
-        tables = self._tables
-        due = [
-            one
-            for one in self.mounts
-            if (one in self._by_runtime) != (one[0] in tables.runtime_mounts)
-        ]
-        known = {mount_id[0] for mount_id in self.mounts}
-        for device, volume in tables.volumes.items():
-            if "shm" in volume.name and device not in known:
+    def _on_devices(self, devices: set[int]) -> list[MountId]:
+        """Those that are watched, and the volumes that are watched even with no container."""
+        found, tables = [one for one in self.mounts if one[0] in devices], self._tables
+        for device in devices & tables.volumes.keys():
+            if "shm" in tables.volumes[device].name:
                 routes = (one.route for one in tables.runtime_mounts[device])
-                due += filter(None, (tree.identify_at(*route) for route in routes))
-        return due
+                found += filter(None, (tree.identify_at(*route) for route in routes))
+        return found
+
+    def _is_settled(self, mount_id: MountId) -> bool:
+        """Whether it has the name that it will keep."""
+        workload = self.mounts[mount_id].workload if mount_id in self.mounts else None
+        return mount_id in self._host or bool(workload and workload.is_job and workload.life)
 
     def _is_volume(self, mount_id: MountId) -> bool:
         return mount_id[0] in self._tables.volumes
@@ -111,7 +110,7 @@ class PrivateMounts:
             self._forget(mount_id)
         elif mount := self.mounts.get(mount_id):
             mount = replace(mount, routes=routes)
-            if mount_id not in self._settled:
+            if not self._is_settled(mount_id):
                 mount = self._renamed(mount, _named_after(users))
             if self._is_spare(mount, users):
                 self._forget(mount_id)
@@ -128,11 +127,9 @@ class PrivateMounts:
         """Writable ones first: nothing can be removed through the others."""
         best = sorted(users, key=lambda user: user.read_only)[:_MOST_ROUTES]
         read_only = {user.route: user.read_only for user in best}
-        self._by_runtime.discard(mount_id)
         by_runtime = self._tables.runtime_mounts.get(mount_id[0], ())
         for one in sorted(by_runtime, key=lambda one: one.entry.read_only):
             if tree.identify_at(*one.route) == mount_id:
-                self._by_runtime.add(mount_id)
                 read_only[one.route] = one.entry.read_only
                 break
         return tuple(sorted(read_only, key=read_only.__getitem__))
@@ -149,7 +146,7 @@ class PrivateMounts:
         if _is_pod(mount):
             self._tables.update(at_once=True)  # the kubelet has mounted its volumes by now
         if not self._is_spare(mount, users):
-            self._admit(memory_limits.with_limit(mount, process.pid), share, users)
+            self._admit(with_memory_limit(mount, process.pid), share, users)
 
     def _is_spare(self, mount: Mount, users: Sequence[User]) -> bool:
         """Every pod gets a default /dev/shm, also one whose containers mount a volume there."""
@@ -168,7 +165,7 @@ class PrivateMounts:
         before, after = mount.workload, user.workload if user else None
         if user is None or before is None or after is None:
             return mount
-        mount = memory_limits.with_limit(mount, user.pid)
+        mount = with_memory_limit(mount, user.pid)
         if after.name == before.name:
             return replace(mount, workload=after)
         if after.is_job and not before.is_job:
@@ -211,13 +208,9 @@ class PrivateMounts:
         self._changed |= mount_id in self.mounts
         for known in (self.mounts, self._shares, self.facts):
             known.pop(mount_id, None)
-        self._settled.discard(mount_id)
-        self._by_runtime.discard(mount_id)
 
     def _store(self, mount: Mount, users: Sequence[User]) -> None:
         mount = replace(labels.labelled(mount), shared=self._tables.is_hosts_own(mount.device))
-        if mount.workload and mount.workload.is_job and mount.workload.life is not None:
-            self._settled.add(mount.id)
         facts = self._facts_of(mount, users)
         if facts != self.facts.get(mount.id):
             self.mounts[mount.id], self.facts[mount.id], self._changed = mount, facts, True
@@ -233,12 +226,17 @@ class PrivateMounts:
         if users:
             return replace(facts, mode=users[0].mode)
         with contextlib.suppress(OSError), tree.reach(mount) as fd:
-            return replace(facts, mode=stat.S_IMODE(os.fstat(fd).st_mode))
+            return replace(facts, mode=tree.look(fd)[1])
         return facts
 
 
-def _is_job(workload: Workload | None) -> bool:
-    return workload is not None and workload.is_job
+def with_memory_limit(mount: Mount, pid: int) -> Mount:
+    """Of each runtime the outermost counts: a pod's, not its containers'. Of those, the lowest."""
+    # A limit on all pods, or on a slice, lies in no workload.
+    limits = [one for one in cgroups.memory_limits(pid) if workloads.place(one.cgroup)]
+    outermost = {workloads.limited_by(one.cgroup): one for one in reversed(limits)}
+    lowest = min(outermost.values(), key=lambda one: one.limit, default=None)
+    return replace(mount, memory_limit=lowest.limit, limited=lowest.cgroup) if lowest else mount
 
 
 def _is_pod(mount: Mount) -> bool:
@@ -281,4 +279,8 @@ def _named_after(users: Sequence[User]) -> Process | None:
     """A job's process goes before its launcher's."""
     pids = (user.pid for user in (*users[:_MOST_ROUTES], *users[_MOST_ROUTES:][-1:]))
     running = filter(None, map(processes.running, pids))  # cgroup v1 moves one that exits
-    return min(running, key=lambda process: not _is_job(process.workload), default=None)
+    return min(
+        running,
+        key=lambda process: not (process.workload and process.workload.is_job),
+        default=None,
+    )

@@ -2,11 +2,12 @@
 
 import re
 import signal
+import sys
 
 import pytest
 
 from support.daemon import Daemon
-from support.host import ALICE, job_file, python
+from support.host import ALICE, SOURCES, job_file, python
 from support.podman import Podman
 from support.puppet import MIB, Puppet, bound_shm, by_scope, docker, private_shm, slurm
 from support.waiting import wait_for
@@ -109,6 +110,13 @@ def test_each_filesystem_is_watched_once_under_its_own_scope(box):
     sharer.kill()
     wait_for_scopes(daemon, "slurm:7#2")
     assert daemon.incidents() == []
+
+
+def test_the_finder_asks_for_a_look_after_each_change_and_then_rests(box):
+    finder = sys.executable, job_file("mount_finder"), *private_shm()
+    said = box.run(*finder, env={"PYTHONPATH": SOURCES / "daemon"}).stdout.splitlines()
+    # Two ticks in a row, because the pass over all processes may fall on any one.
+    assert said == [f"True False {modes}" for modes in ("1777", "755", "755 1777", "755")]
 
 
 def test_path_turns_discovery_off_and_commands_discover_without_a_daemon(box):
