@@ -34,7 +34,6 @@ class Helper:
     """The process starts when it is needed, and ends when it has been idle for a while."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._requests: socket.socket | None = None
         self._unanswered: dict[int, socket.socket] = {}  # by device
         self._thread = threading.local()
@@ -53,19 +52,23 @@ class Helper:
 
     def _ask(self, request: bytes, subject: int) -> int:
         device = libc.cached_stat(f"/proc/self/fd/{subject}", subject).device
-        with self._lock:
-            self._forget_answered()
-            if device in self._unanswered or len(self._unanswered) >= MAX_HUNG:
-                raise _no_answer()
-            reply = self._send(request, subject)
-        if not _is_ready(
-            reply, select.POLLIN, getattr(self._thread, "patience", _PATIENCE_SECONDS)
-        ):
+        # A reply is closed with its last reference, so never under another thread's poll.
+        for known, reply in self._unanswered.copy().items():
+            if _is_ready(reply, select.POLLHUP, 0):
+                self._unanswered.pop(known, None)
+        if device in self._unanswered or len(self._unanswered) >= MAX_HUNG:
+            raise _no_answer()
+        # If two threads each start a helper, one of those ends when its request is answered.
+        requests = self._requests
+        if requests is None or _is_ready(requests, select.POLLHUP, 0):
+            requests = self._requests = _start()
+        reply = _send(requests, request, subject)
+        patience = getattr(self._thread, "patience", _PATIENCE_SECONDS)
+        if not _is_ready(reply, select.POLLIN, patience):
             reply.shutdown(socket.SHUT_RD)  # a late descriptor would pin the mount
         answer, fds, _, _ = socket.recv_fds(reply, 1, 1)
         if not answer:
-            with self._lock:
-                self._unanswered.setdefault(device, reply)
+            self._unanswered.setdefault(device, reply)
             raise _no_answer()
         reply.close()
         if not fds:
@@ -73,22 +76,16 @@ class Helper:
             raise OSError(number, os.strerror(number))
         return fds[0]
 
-    def _forget_answered(self) -> None:
-        for device, reply in list(self._unanswered.items()):
-            if _is_ready(reply, select.POLLHUP, 0):
-                self._unanswered.pop(device).close()
 
-    def _send(self, request: bytes, subject: int) -> socket.socket:
-        if self._requests is None or _is_ready(self._requests, select.POLLHUP, 0):
-            self._requests = _start()
-        reply, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            try:
-                socket.send_fds(self._requests, [request], [subject, theirs.fileno()])
-            except (BlockingIOError, ConnectionError):  # it is stopped, or has just ended
-                reply.close()
-                raise _no_answer() from None
-        return reply
+def _send(requests: socket.socket, request: bytes, subject: int) -> socket.socket:
+    reply, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        try:
+            socket.send_fds(requests, [request], [subject, theirs.fileno()])
+        except (BlockingIOError, ConnectionError):  # it is stopped, or has just ended
+            reply.close()
+            raise _no_answer() from None
+    return reply
 
 
 def _start() -> socket.socket:
@@ -98,10 +95,7 @@ def _start() -> socket.socket:
     with theirs:
         # Nor may it keep our output open, or whoever reads that would wait for its end.
         quiet = subprocess.DEVNULL
-        process = subprocess.Popen(
-            command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, cwd="/"
-        )
-    threading.Thread(target=process.wait, name="helper", daemon=True).start()
+        subprocess.call(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, cwd="/")
     return ours
 
 

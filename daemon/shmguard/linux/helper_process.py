@@ -68,5 +68,5 @@ def main() -> None:
         threading.Thread(target=answer, args=(request, *fds), daemon=True).start()
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and not os.fork():  # so that the daemon has no child to wait for
     main()

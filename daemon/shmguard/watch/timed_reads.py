@@ -1,24 +1,44 @@
-"""Reads processes in other threads, and goes on without those on which a read blocks.
+"""Makes reads that can block in borrowed threads, and goes on without those that do.
 
-A blocked read of /proc cannot be cancelled. Its process is passed over until the read returns.
+A blocked read cannot be cancelled. Its subject is passed over until the read returns.
 """
 
 import contextlib
-import os
+import sys
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 from shmguard import clock
+from shmguard.linux import procfs
 
 T = TypeVar("T")
 
 MAX_STUCK, MAX_STUCK_PER_USER = 32, 8  # a user at the bound is passed over altogether
 
-_SINGLE_READ_SECONDS = 1.0
+
+def _start(call: Callable[[], object]) -> threading.Event:
+    """The event is set once the call has returned."""
+    done = threading.Event()
+
+    def run() -> None:
+        call()
+        done.set()
+
+    if trio := sys.modules.get("trio"):
+        trio.lowlevel.start_thread_soon(call, lambda _: done.set())
+    else:  # a command, which makes too few threads to be worth the 60 ms of importing trio
+        threading.Thread(target=run, daemon=True).start()
+    return done
+
+
+def _owner(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return procfs.owner(pid)[0]
+    return None
 
 
 @dataclass
@@ -27,105 +47,94 @@ class Reading(Generic[T]):
     denied: list[int] = field(default_factory=list)
     missed: list[int] = field(default_factory=list)  # blocked, or not reached in time
 
-
-class _Helper(threading.Thread):
-    def __init__(self) -> None:
-        super().__init__(name="proc-reader", daemon=True)
-        self.jobs: SimpleQueue[tuple[Callable[[int], Any], deque[int], Reading[Any]] | None]
-        self.jobs, self.done = SimpleQueue(), SimpleQueue[None]()
-        self.current, self.abandoned = 0, False
-        self.start()
-
-    def run(self) -> None:
-        while job := self.jobs.get():
-            self._work(*job)
-            del job  # or it would keep a whole census alive
-            self.done.put(None)
-
-    def _work(self, read: Callable[[int], T], queue: deque[int], into: Reading[T]) -> None:
+    def take(self, read: Callable[[int], T], queue: deque[int]) -> None:
+        """The pid that is being read stays at the head of the queue."""
         with contextlib.suppress(IndexError):
-            while not self.abandoned:
-                self.current = pid = queue.popleft()
+            while True:
+                pid = queue[0]
                 try:
-                    into.results[pid] = read(pid)
+                    self.results[pid] = read(pid)
                 except (FileNotFoundError, ProcessLookupError):
-                    continue
+                    pass
                 except PermissionError:
-                    into.denied.append(pid)
+                    self.denied.append(pid)
                 except Exception:  # one odd process must not pass for "holds nothing"
-                    into.missed.append(pid)
-
-    def finishes(self, patience: float, deadline: float) -> bool:
-        """False if time runs out, or if one process takes longer than `patience`."""
-        waiting_for = None  # it is stuck if it is still at this pid after a whole wait
-        while self.current != waiting_for and (left := deadline - clock.now()) > 0:
-            waiting_for = self.current
-            with contextlib.suppress(Empty):
-                self.done.get(timeout=min(patience, left))
-                return True
-        return False
+                    self.missed.append(pid)
+                queue.popleft()
 
 
-def _uid_of(pid: int) -> int | None:
-    try:
-        return os.stat(f"/proc/{pid}").st_uid
-    except OSError:
-        return None
+class _Left(NamedTuple):
+    """A call that may not have returned yet."""
+
+    done: threading.Event
+    uid: int | None
+    since: float
 
 
 class Reader:
     """For one sort of read: a process that blocks one sort usually still answers another."""
 
     def __init__(self) -> None:
-        self._idle: SimpleQueue[_Helper] = SimpleQueue()
-        self._stuck: dict[_Helper, tuple[int, int | None]] = {}  # on which pid, of which uid
+        self._left: dict[Hashable, _Left] = {}  # by subject, such as a pid
 
-    def _still_stuck(self) -> list[tuple[int, int | None]]:
-        for helper in [helper for helper in list(self._stuck) if not helper.is_alive()]:
-            self._stuck.pop(helper, None)
-        return list(self._stuck.values())
+    def _running(self) -> list[_Left]:
+        for subject, call in self._left.copy().items():
+            if call.done.is_set():
+                self._left.pop(subject, None)
+        return list(self._left.values())
 
-    def _pass_over(self, pids: Iterable[int], missed: list[int]) -> deque[int]:
-        if not self._stuck:
+    def has_room(self, uid: int | None) -> bool:
+        """Users cannot take root's share."""
+        uids = [call.uid for call in self._running()]
+        return uids.count(uid) < MAX_STUCK_PER_USER and (uid == 0 or len(uids) < MAX_STUCK)
+
+    def _answering(self, pids: list[int], missed: list[int]) -> deque[int]:
+        if not self._running():
             return deque(pids)
-        stuck, left = self._still_stuck(), deque[int]()
-        by_user, known = Counter(uid for _, uid in stuck), {pid for pid, _ in stuck}
-        for pid in pids:
-            hopeless = pid in known or len(stuck) >= MAX_STUCK
-            if hopeless or by_user[_uid_of(pid)] >= MAX_STUCK_PER_USER:
-                missed.append(pid)
-            else:
-                left.append(pid)
-        return left
+        queue = deque(pid for pid in pids if pid not in self._left and self.has_room(_owner(pid)))
+        missed += sorted(set(pids).difference(queue))
+        return queue
 
     def each(self, read: Callable[[int], T], pids: Iterable[int], seconds: float) -> Reading[T]:
         """Takes `seconds` at most, and gives one process a third of that: from 0.5 s to 2 s."""
-        deadline, patience = clock.now() + seconds, min(2.0, max(0.5, seconds / 3))
-        reading: Reading[T] = Reading()
-        queue = self._pass_over(pids, reading.missed)
-        while queue and clock.now() < deadline:
-            try:
-                helper = self._idle.get_nowait()
-            except Empty:
-                helper = _Helper()
-            helper.current = queue[0]
-            helper.jobs.put((read, queue, reading))
-            if helper.finishes(patience, deadline):
-                self._idle.put(helper)
-                continue
-            helper.abandoned = True
-            helper.jobs.put(None)
-            self._stuck[helper] = helper.current, _uid_of(helper.current)
-            # Copies, because the abandoned thread may still write.
-            missed = [*reading.missed, helper.current]
-            reading = Reading(dict(reading.results), list(reading.denied), missed)
-            queue = self._pass_over(queue.copy(), missed)
-        reading.missed += queue
+        reading, pids, patience = Reading[T](), list(pids), min(2.0, max(0.5, seconds / 3))
+        while seconds > 0 and (queue := self._answering(pids, reading.missed)):
+            length = len(queue)
+            done = _start(partial(reading.take, read, queue))
+            while not done.wait(min(patience, seconds)):
+                seconds -= patience
+                if len(queue) == length or seconds <= 0:
+                    break
+                length = len(queue)
+            if not (left := queue.copy()):
+                return reading
+            queue.clear()
+            stuck, *pids = left
+            self._left[stuck] = _Left(done, _owner(stuck), clock.now())
+            # Copies, because the thread that is left behind may still write.
+            reading = Reading(reading.results.copy(), reading.denied[:], [*reading.missed, stuck])
+        reading.missed += pids if seconds <= 0 else ()
         return reading
 
     def one(self, read: Callable[[int], T], pid: int) -> T | None:
         """None if the process is gone or does not answer."""
-        return self.each(read, [pid], _SINGLE_READ_SECONDS).results.get(pid)
+        return self.each(read, [pid], 1.0).results.get(pid)
+
+    def begin(self, call: Callable[[], object], subject: Hashable, uid: int) -> bool:
+        """Does not wait. False if the last call for this subject still runs, or too many do."""
+        if self.has_room(uid) and subject not in self._left:
+            with contextlib.suppress(RuntimeError):  # no thread is to be had
+                self._left[subject] = _Left(_start(call), uid, clock.now())
+                return True
+        return False
+
+    def wait(self, seconds: float) -> None:
+        """Until each call has returned, or has run for this long."""
+        for call in self._running():
+            call.done.wait(call.since + seconds - clock.now())
+
+    def is_hung(self, seconds: float) -> bool:
+        return any(clock.now() - call.since > seconds for call in self._running())
 
 
 STATUS = Reader()  # stat waits while the process is in exec, which a hung filesystem can prolong

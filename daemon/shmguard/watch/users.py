@@ -3,47 +3,41 @@
 import contextlib
 import pwd
 import re
-import threading
-from functools import cache
+from functools import cache, partial
 
 from shmguard import clock
 from shmguard.linux import procfs
+from shmguard.watch import timed_reads
 
 _WAIT_SECONDS = 0.1
 _HUNG_SECONDS = 2.0
 _FRESH_SECONDS = 300.0
 _MOST_NAMES = 4096
 _UNKNOWN = None, float("-inf")
+_READER = timed_reads.Reader()
 
 _names: dict[int, tuple[str | None, float]] = {}  # each with when it was asked for
-_asking = threading.Lock()
-_asked_at = [0.0]
 
 
 def _look_up(uid: int) -> None:
-    try:
-        name, _ = _names.get(uid, _UNKNOWN)  # a server that is down answers "no such user"
-        with contextlib.suppress(KeyError):
-            name = pwd.getpwuid(uid).pw_name
-        if len(_names) >= _MOST_NAMES:
-            _names.clear()
-        _names[uid] = name, clock.now()
-    finally:
-        _asking.release()
+    name, _ = _names.get(uid, _UNKNOWN)  # a server that is down answers "no such user"
+    with contextlib.suppress(KeyError):
+        name = pwd.getpwuid(uid).pw_name
+    if len(_names) >= _MOST_NAMES:
+        _names.clear()
+    _names[uid] = name, clock.now()
 
 
 def is_hung() -> bool:
-    return _asking.locked() and clock.now() - _asked_at[0] > _HUNG_SECONDS
+    return _READER.is_hung(_HUNG_SECONDS)
 
 
 def user_name(uid: int) -> str | None:
     """Gives up quickly, because on a cluster the answer comes from a server that can hang."""
-    _, asked_at = _names.get(uid, _UNKNOWN)
-    if clock.now() - asked_at >= _FRESH_SECONDS and _asking.acquire(blocking=False):
-        _asked_at[0] = clock.now()
-        thread = threading.Thread(target=_look_up, args=(uid,), daemon=True)
-        thread.start()
-        thread.join(_WAIT_SECONDS)
+    if clock.now() - _names.get(uid, _UNKNOWN)[1] >= _FRESH_SECONDS:
+        _READER.wait(_WAIT_SECONDS)  # one question at a time
+        _READER.begin(partial(_look_up, uid), "passwd", 0)
+        _READER.wait(_WAIT_SECONDS)
     return _names.get(uid, _UNKNOWN)[0]
 
 
