@@ -16,10 +16,11 @@ from shmguard.model.kinds import Kind
 from shmguard.model.records import IpcObject, Logind, Workload
 from shmguard.policy import exposure, grow, ipc_limits, leaks, mounts, quotas, repair, space, stuck
 from shmguard.policy.conditions import Problems
-from shmguard.watch import labels, processes
+from shmguard.watch import labels
 from shmguard.watch.census import add_exits, take_census
 from shmguard.watch.exit_checks import ExitChecks
 from shmguard.watch.mounts import MountFinder
+from shmguard.watch.processes import Processes
 from shmguard.watch.users import is_system_user, name_or_uid
 from shmguard.watch.view import View
 
@@ -64,7 +65,7 @@ class Exposure:
         found = self._standing = {
             key: incident
             for key, incident in found.items()
-            if key in self._standing or processes.still_running(incident.victims)
+            if key in self._standing or Processes.alive(incident.victims)
         }
         # With no systemd at work, a rule in a file removes nothing.
         return found if logind.absent else found | self._to_ageing()

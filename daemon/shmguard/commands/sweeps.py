@@ -16,8 +16,8 @@ from shmguard.model.deletion import Outcome
 from shmguard.model.holders import Holders
 from shmguard.model.records import DEV_SHM, Json, Mount
 from shmguard.policy import sweep as rules
-from shmguard.watch.holders import Scanner
 from shmguard.watch.mounts import MountFinder
+from shmguard.watch.processes import Processes
 from shmguard.watch.users import name_or_uid, user_name
 
 _DAEMON_SECONDS = 3.0
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def find_holders(mount: Mount | None) -> Holders:
     devices = {device for device in (mount and mount.device, ipc.queue_device()) if device}
-    return Scanner().read(devices)
+    return Processes().holders(devices)
 
 
 def _remove(plan: rules.Plan, holders: Holders, trail: Trail | None) -> Outcome:

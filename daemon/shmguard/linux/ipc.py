@@ -17,6 +17,7 @@ IPC_RMID = 0
 GETPID = 11
 GETNCNT = 14
 GETZCNT = 15
+MSG_INFO, SHM_INFO, SEM_INFO = 12, 14, 19
 
 SEMAPHORES_ASKED = 256  # of one set, by what asks at every look
 
@@ -80,6 +81,18 @@ def queue_device() -> int | None:
 
 def objects() -> list[IpcObject]:
     return [*_sysv("shm"), *_sysv("sem"), *_sysv("msg"), *_queues()]
+
+
+def are_none() -> bool:
+    """Whether there is no object at all. It lists none, so it takes microseconds."""
+    shm, sem, msg = ((ctypes.c_int * 16)() for _ in range(3))
+    with contextlib.suppress(OSError):
+        libc.call("shmctl", 0, SHM_INFO, shm)
+        libc.call("semctl", 0, 0, SEM_INFO, sem)
+        libc.call("msgctl", 0, MSG_INFO, msg)
+        in_use = shm[0] or sem[7] or msg[0]  # used_ids, semusz and msgpool
+        return not (in_use or next(_queues(), None))
+    return False
 
 
 def limits() -> dict[str, int]:

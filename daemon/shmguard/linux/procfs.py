@@ -65,6 +65,13 @@ def mark(pid: int) -> int | None:
         return None
 
 
+def has_memory(pid: int) -> bool:
+    """False once its main thread has begun to exit. Unlike `stat`, this waits for no exec."""
+    with contextlib.suppress(OSError):
+        return not read(f"/proc/{pid}/statm").startswith("0 ")
+    return False
+
+
 def cpu_time(pid: int) -> int | None:
     """Nanoseconds, of all its threads. It costs a fifth of any read in /proc, and cannot block."""
     try:

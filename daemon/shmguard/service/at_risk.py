@@ -7,7 +7,7 @@ from shmguard import clock
 from shmguard.model.records import Process
 from shmguard.policy.exposure import jobs_by_name
 from shmguard.service.loop import Loop
-from shmguard.watch.processes import still_running
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
 _LOOK_SECONDS = 0.2
@@ -45,5 +45,5 @@ class AtRisk:
         if census.started != self._counted_at:
             self._counted_at, self._jobs = census.started, jobs_by_name(census)
             self._everyone = {job for jobs in self._jobs.values() for job in jobs}
-        self._looks.append((now, still_running(self._everyone)))
+        self._looks.append((now, Processes.alive(self._everyone)))
         return _LOOK_SECONDS

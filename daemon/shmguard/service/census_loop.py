@@ -29,9 +29,10 @@ from shmguard.service.recorder import Recorder
 from shmguard.service.reporter import Reporter
 from shmguard.watch.census import add_exits, take_census
 from shmguard.watch.exit_checks import ExitChecks
-from shmguard.watch.holders import EVERYONE, Scanner, Suspects
+from shmguard.watch.holders import EVERYONE, Suspects
 from shmguard.watch.ledger import Ledger
 from shmguard.watch.opens import Opens
+from shmguard.watch.processes import Processes
 from shmguard.watch.sysv import IpcWatch
 from shmguard.watch.view import View
 
@@ -92,7 +93,11 @@ class CensusLoop:
         self._whole_node = whole_node
         self._stuck, self._exposure = StuckExits(), Exposure()
         self._opens, self._restored = Opens(), False
-        self.scanner, self._exit_checks, self._schedule = Scanner(), ExitChecks(), CensusSchedule()
+        self.scanner, self._exit_checks, self._schedule = (
+            Processes(),
+            ExitChecks(),
+            CensusSchedule(),
+        )
         self._unexplained: dict[MountId, int] = {}  # the least since every process was up to date
         self._reaping = threading.Lock()
         self._reapers: list[Order] = []  # that wait for the lock, or have it
@@ -125,7 +130,7 @@ class CensusLoop:
     def count_in(self, scope: Scope, suspects: Suspects) -> Census:
         return self._take(scope, self.scanner, suspects)
 
-    def _take(self, scope: Scope, scanner: Scanner, suspects: Suspects) -> Census:
+    def _take(self, scope: Scope, scanner: Processes, suspects: Suspects) -> Census:
         found, only = self._view.found, scope.mounts
         return take_census(
             [mount for key, mount in found.mounts.items() if only is None or key in only],
@@ -136,7 +141,7 @@ class CensusLoop:
             opens=self._opens,
             reap_ipc=self._whole_node and scope.sysv,
             facts=found.facts,
-            scanner=scanner,
+            processes=scanner,
             suspects=suspects,
         )
 
@@ -231,7 +236,7 @@ class CensusLoop:
         if not (proof and proof.scope == scope and proof.census.started > asked_at):
             proof = self._proof = None  # it is large
             self._gather()
-            proof = self._proof = _Proof(self._take(scope, Scanner(), EVERYONE), scope)
+            proof = self._proof = _Proof(self._take(scope, Processes(), EVERYONE), scope)
         return proof.census
 
     def reap(self, order: Order, only: Collection[MountId] | None, requested_by: str) -> Json:

@@ -44,9 +44,9 @@ from shmguard.service.space_users import SpaceUsers
 from shmguard.service.sweep_loop import SweepLoop
 from shmguard.service.unlinks import Unlinks
 from shmguard.service.watcher import Watcher
-from shmguard.watch.identity import Identity
 from shmguard.watch.ledger import Ledger
 from shmguard.watch.mounts import MountFinder
+from shmguard.watch.processes import Processes
 from shmguard.watch.runs import Runs
 from shmguard.watch.sysv import IpcWatch
 from shmguard.watch.view import View
@@ -102,7 +102,7 @@ class Daemon:
         source = sources.open_events(options.backend, on_host, view.blind_spots)
         taskstats = sources.open_exits(view.blind_spots)
         sources.probe_leases(view.blind_spots)
-        identity = Identity(taskstats)
+        identity = Processes(taskstats)
         ledger = self._ledger = Ledger(source, identity, view.config.families)
         view.backend, view.ledger = source.name, ledger
 
@@ -115,13 +115,13 @@ class Daemon:
         census_loop = self._census_loop = CensusLoop(
             loop, view, ledger, ipc, node_lock, reporter, recorder, whole_node=not options.paths
         )
-        ask_census = census_loop.wake
+        census_loop.scanner, ask_census = identity, census_loop.wake
         self._removals = Removals(loop, view, ledger, ipc, reporter)
         ipc_loop = self._ipc_loop = IpcLoop(
             loop, view, ipc, reporter, ask_census, lambda: finder.sees_starts
         )
         unlinks = self._unlinks = Unlinks(
-            loop, view, ledger, identity, self._removals, ipc_loop.look_now, census_loop.scanner
+            loop, view, ledger, identity, self._removals, ipc_loop.look_now
         )
         users = SpaceUsers(loop, view, ledger, census_loop)
         space = self._space = SpaceWatch(loop, view, ledger, reporter, recorder, ask_census, users)
@@ -148,14 +148,14 @@ class Daemon:
             not_purged=self._sweep_loop.user_removed,
             any_signal=self._guard_loop.wake,
         )
-        if taskstats:
-            loop.on_readable("exits", taskstats.fileno(), watcher.exits)
+        if (exits := identity.fileno()) is not None:
+            loop.on_readable("exits", exits, watcher.exits)
         self._oom_kills = None
         if taskstats and (oom_log := sources.open_oom_log(view.blind_spots)):
             self._oom_kills = OomKills(
                 loop, view, oom_log, ledger, census_loop, reporter, whole_node=not options.paths
             )
-            identity.on_killed = self._oom_kills.killed
+            watcher.on_killed = self._oom_kills.killed
         loop.timer("loop", reporter.tick)
         loop.timer("loop", _feed_watchdog)
         loop.timer("loop", loop.parts.note_hangs)

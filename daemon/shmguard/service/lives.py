@@ -4,22 +4,21 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from shmguard import clock
 from shmguard.linux.events import FULL_READ, OVERFLOW, Event
 from shmguard.linux.fanotify import Fanotify
-from shmguard.linux.pidfds import Pidfds
 from shmguard.model.families import Family
 from shmguard.model.records import Entry, Life
 from shmguard.policy.orphans import is_outsider
 from shmguard.service.loop import Loop
 from shmguard.watch.directories import STEP_SECONDS, opened
-from shmguard.watch.identity import Identity
 from shmguard.watch.ledger import Ledger
 from shmguard.watch.names import Directory
+from shmguard.watch.processes import Processes
 
 # Nearly all names are gone by this age, and so never get a record.
 _YOUNG_SECONDS = 1.0
@@ -44,7 +43,7 @@ class Lives:
         self,
         loop: Loop,
         ledger: Ledger,
-        identity: Identity,
+        identity: Processes,
         drain_changes: Callable[[], object],
         *,
         sees_pids: bool,
@@ -53,15 +52,6 @@ class Lives:
         self._drain_changes, self._sees_pids = drain_changes, sees_pids
         self._waiting: deque[_Name] = deque()
         self._timer = loop.timer("lives", self._begin_due)
-        if not identity.hears_exits:
-            with contextlib.suppress(OSError):
-                pidfds = identity.pidfds = Pidfds()
-                loop.on_readable("lives", pidfds.fileno(), partial(self._note_ends, pidfds))
-
-    def _note_ends(self, pidfds: Pidfds) -> float:
-        for process, status in pidfds.read():
-            self._identity.note_end(process, failed=status != 0)
-        return _GATHER_SECONDS
 
     @cached_property
     def _source(self) -> Fanotify:

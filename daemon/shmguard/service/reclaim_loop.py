@@ -10,9 +10,9 @@ from shmguard.policy import reclaim as rules
 from shmguard.service.census_loop import CensusLoop, Scope
 from shmguard.service.loop import Parts, Worker
 from shmguard.service.node_lock import NodeLock
-from shmguard.watch import processes
 from shmguard.watch.holders import Suspects
 from shmguard.watch.ledger import Ledger
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
 _ORDER = reap.Order(apply=True, now=True, reclaim=True)
@@ -58,7 +58,7 @@ class ReclaimLoop:
         if (
             state != self._counted
             or clock.now() >= self._recount_at
-            or processes.still_running(self._keepers) != self._keepers
+            or Processes.alive(self._keepers) != self._keepers
         ):
             self._reclaim(scope)
             self._counted = state

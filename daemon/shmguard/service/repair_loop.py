@@ -19,9 +19,9 @@ from shmguard.policy.mounts import is_right_mode
 from shmguard.service.loop import Loop, Worker
 from shmguard.service.node_lock import NodeLock
 from shmguard.service.reporter import Reporter
-from shmguard.watch.identity import Identity
 from shmguard.watch.mounts import Found
 from shmguard.watch.ownership import Ownership
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
 _IDLE_SECONDS, _POLL_SECONDS, _GATHER_SECONDS = 3600.0, 1.0, 0.05
@@ -43,7 +43,7 @@ class RepairLoop:
         loop: Loop,
         view: View,
         lock: NodeLock,
-        identity: Identity,
+        identity: Processes,
         reporter: Reporter,
         look_again: Callable[[MountId], None],
     ) -> None:

@@ -20,8 +20,8 @@ from shmguard.service.loop import BATCH_SECONDS, Loop
 from shmguard.service.recorder import Recorder
 from shmguard.service.reporter import Reporter
 from shmguard.service.space_users import Count, SpaceUsers
-from shmguard.watch.identity import Identity
 from shmguard.watch.ledger import Ledger
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
 _WARM_SECONDS, _QUIET_SECONDS = 0.25, 1.0  # between two turns of readings
@@ -317,7 +317,7 @@ class SpaceWatch:
                     self._read(watch)
                 self._take_count(Count(mount_id, census.started, counted.summary))
 
-    def bus_errors(self, exits: list[Exit], identity: Identity) -> None:
+    def bus_errors(self, exits: list[Exit], identity: Processes) -> None:
         for watch in self._watches.values():
             self._read(watch)
             now = clock.now()

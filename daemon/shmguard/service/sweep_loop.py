@@ -20,9 +20,8 @@ from shmguard.service.node_lock import NodeLock
 from shmguard.service.reporter import Reporter
 from shmguard.watch import ipc_users
 from shmguard.watch.holders import Suspects
-from shmguard.watch.identity import Identity
 from shmguard.watch.opens import Opens
-from shmguard.watch.processes import read_table
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 from shmguard.watch.visibility import sees_all_users
 
@@ -35,7 +34,7 @@ class SweepLoop:
         loop: Loop,
         view: View,
         node_lock: NodeLock,
-        identity: Identity,
+        identity: Processes,
         reporter: Reporter,
         census_loop: CensusLoop,
     ) -> None:
@@ -65,7 +64,7 @@ class SweepLoop:
             self._waiting.pop(uid, None)
             self._logout_times[uid] = clock.from_wall(logout)
             sweep.save(listed)
-        if running := outliving_logins(read_table(), uid):
+        if running := outliving_logins(Processes.table(), uid):
             incident = rules.prevented(listed, running, self._spared(uid), self._mount)
             self._loop.post("sweep", partial(self._reporter.report, incident))
 
@@ -85,7 +84,7 @@ class SweepLoop:
         owed = sweep.owed() if self._node_lock.guards() else []
         view.sweeps_owed = len(owed)
         self._logout_times = {uid: self._logout_time(uid) for uid in owed}
-        table = read_table() if owed else ProcessTable(())
+        table = Processes.table() if owed else ProcessTable(())
         for uid in owed:
             self._note_new_work(uid, table)
         # The first census comes after what an interrupted sweep had moved aside is put back.

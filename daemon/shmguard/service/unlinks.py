@@ -16,10 +16,9 @@ from shmguard.service.loop import Loop, Worker
 from shmguard.service.removals import Removals
 from shmguard.service.tracker_loop import TrackerLoop
 from shmguard.watch.deleted import DeletedNames
-from shmguard.watch.holders import Scanner, Suspects
-from shmguard.watch.identity import Identity
+from shmguard.watch.holders import Suspects
 from shmguard.watch.ledger import Ledger
-from shmguard.watch.processes import is_running
+from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
 _UNJUDGED_SECONDS = 300.0  # for how long a search that was cut short stays a blind spot
@@ -53,14 +52,12 @@ class Unlinks:
         loop: Loop,
         view: View,
         ledger: Ledger,
-        identity: Identity,
+        identity: Processes,
         removals: Removals,
         on_purge: Callable[[], None],
-        scanner: Scanner,
     ) -> None:
         self._loop, self._view, self._ledger = loop, view, ledger
         self._identity, self._removals, self._on_purge = identity, removals, on_purge
-        self._scanner = scanner
         self.tracker_loop = TrackerLoop(loop, ledger)
         self.trackers = self.tracker_loop.trackers
         self.prober = Worker(loop.parts, "probe", self._probe, rest=lambda cost: 5 * cost)
@@ -87,7 +84,7 @@ class Unlinks:
     def take(self) -> None:
         """Judges what the ledger has gathered, and has it counted."""
         if unlinks := self._ledger.take_unlinks():
-            runs = cache(lambda process: bool(process and is_running(process)))
+            runs = cache(lambda process: bool(process and Processes.alive([process])))
             for unlink in unlinks:
                 # A DataLoader's main process removes its workers' segments by the thousand.
                 if self._judge(unlink, runs) is Verdict.PEER:
@@ -133,7 +130,7 @@ class Unlinks:
         creators = {u.entry.creator.pid: clock.now() for u in unlinks if u.entry.creator}
         names = DeletedNames((u.mount.device, u.name) for u in unlinks if not u.inode)
         devices = {unlink.mount.device for unlink in unlinks}
-        holders = self._scanner.read(devices, Suspects(creators, everyone=everyone), names)
+        holders = self._identity.holders(devices, Suspects(creators, everyone=everyone), names)
         for unlink in unlinks:
             unlink.inode = unlink.inode or names.inode(unlink.mount.device, unlink.name)
         return holders
@@ -195,5 +192,7 @@ class Unlinks:
         for unlink in self._removals.vanished_together(uid, not_before):
             removal.inferred, unlink.role = not seen, Role.LOGIND
             creator = unlink.entry.creator
-            self._suspect(unlink, bool(creator and is_running(creator)), self._removals.add(unlink))
+            self._suspect(
+                unlink, bool(creator and Processes.alive([creator])), self._removals.add(unlink)
+            )
         self._suspect(None, False, removal)  # for the processes that may have lost SysV objects

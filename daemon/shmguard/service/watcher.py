@@ -1,9 +1,11 @@
 """Feeds the ledger: which mounts there are, and what happens on them."""
 
 from collections.abc import Callable
+from signal import SIGBUS
 
 from shmguard import clock
 from shmguard.linux.events import FULL_READ, EventSource
+from shmguard.linux.taskstats import Exit
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import HOST, Mount
@@ -15,9 +17,9 @@ from shmguard.service.loop import BATCH_SECONDS, Loop
 from shmguard.service.reporter import Reporter
 from shmguard.service.space import SpaceWatch
 from shmguard.service.unlinks import Unlinks
-from shmguard.watch.identity import Identity
 from shmguard.watch.ledger import Ledger
 from shmguard.watch.mounts import Found
+from shmguard.watch.processes import Processes
 from shmguard.watch.rechecks import SETTLE_SECONDS
 from shmguard.watch.view import View
 
@@ -39,7 +41,7 @@ class Watcher:
         view: View,
         source: EventSource,
         ledger: Ledger,
-        identity: Identity,
+        identity: Processes,
         unlinks: Unlinks,
         space: SpaceWatch,
         reporter: Reporter,
@@ -49,6 +51,9 @@ class Watcher:
         self._ledger, self._identity, self._unlinks = ledger, identity, unlinks
         self._space, self._reporter, self._ask_census = space, reporter, ask_census
         self._stream_began = self._last_event_at = 0.0
+        self._bus_errors: list[Exit] = []
+        self.on_killed: Callable[[list[Exit]], None] = lambda _: None
+        identity.on_death = self._died
         self._lives = Lives(loop, ledger, identity, self.drain, sees_pids=source.sees_pids)
         self._tidy_timer = loop.timer("scans", self._tidy)
         loop.timer("events", self._prune)
@@ -179,7 +184,6 @@ class Watcher:
         return 0.0 if scanning else SETTLE_SECONDS if self._ledger.has_work else 3600.0
 
     def _prune(self) -> float:
-        self._identity.prune()
         self._ledger.prune()
         if len(self._ledger.indexes) < len(self._view.found.mounts):
             self._watch_all()
@@ -187,10 +191,13 @@ class Watcher:
             self._tidy_timer.soon()
         return _PRUNE_SECONDS
 
+    def _died(self, record: Exit) -> None:
+        (self._bus_errors.extend if record.signal == SIGBUS else self.on_killed)([record])
+
     def exits(self) -> float:
         self._identity.read_exits()
-        if self._identity.bus_errors:
+        if self._bus_errors:
             self.drain()  # the dead process's last create shows that it used the mount
-            died, self._identity.bus_errors = self._identity.bus_errors, []
+            died, self._bus_errors = self._bus_errors, []
             self._space.bus_errors(died, self._identity)
         return _EXITS_SECONDS

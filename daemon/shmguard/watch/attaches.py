@@ -10,7 +10,7 @@ from shmguard.model.families import OTHER
 from shmguard.model.records import Mount
 from shmguard.watch.names import NameIndex
 from shmguard.watch.opens import IN_DONT_FOLLOW, IN_ONESHOT, IN_OPEN
-from shmguard.watch.processes import still_running
+from shmguard.watch.processes import Processes
 
 SHARED_MEMORY_FAMILIES = frozenset({"python_shared_memory", "mosaicml_streaming", OTHER.name})
 MOST_WATCHED = 1024
@@ -27,7 +27,7 @@ def _exposed(indexes: Iterable[NameIndex]) -> list[tuple[Mount, str]]:
         for base, entry in index.top.entries.copy().items()
         if entry.family in SHARED_MEMORY_FAMILIES and entry.creator and not entry.is_directory
     ]
-    running = still_running({creator for _, _, creator in made})
+    running = Processes.alive({creator for _, _, creator in made})
     return [(mount, base) for mount, base, creator in made if creator in running]
 
 

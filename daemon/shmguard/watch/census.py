@@ -29,9 +29,10 @@ from shmguard.policy.orphans import OrphanRule, has_ended, is_abandoned, is_outs
 from shmguard.watch import pod_runs, quotas
 from shmguard.watch.exit_checks import ExitChecks
 from shmguard.watch.held_files import HeldFiles
-from shmguard.watch.holders import EVERYONE, Scanner, Suspects
+from shmguard.watch.holders import EVERYONE, Suspects
 from shmguard.watch.inventory import Inventory
 from shmguard.watch.opens import Opens
+from shmguard.watch.processes import Processes
 from shmguard.watch.sysv import IpcWatch
 from shmguard.watch.users import is_system_user
 from shmguard.watch.visibility import sees_all_users
@@ -179,12 +180,12 @@ def take_census(
     opens: Opens | None = None,
     reap_ipc: bool = True,
     facts: Sequence[MountFacts] = (),
-    scanner: Scanner | None = None,
+    processes: Processes | None = None,
     suspects: Suspects = EVERYONE,
 ) -> Census:
     """`entries`, `ipc_watch` and `opens` are a daemon's. `seconds` bounds each stage.
 
-    With no `scanner` every process is read anew, as a deletion needs.
+    With no `processes` every process is read anew, as a deletion needs.
     """
     started, families = clock.now(), config.families
     counted: dict[MountId, MountCensus] = {}
@@ -203,7 +204,7 @@ def take_census(
     covered = {device for one in facts for device in one.covered}
     with contextlib.closing(HeldFiles(counted.values(), families)) as held_files:
         devices = {*(key[0] for key in counted), *covered}
-        holders = (scanner or Scanner(seconds)).read(devices, suspects, held_files)
+        holders = (processes or Processes()).holders(devices, suspects, held_files, seconds)
     leftovers = [
         _leftover(item, ipc_watch, holders.table)
         for item in (objects if reap_ipc else ())

@@ -1,4 +1,4 @@
-"""Who holds which segment. A scanner remembers its last pass, and reads again only what it must."""
+"""One pass over what all processes hold. It builds on the last, and reads only what it must."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -8,13 +8,9 @@ from typing import NamedTuple
 from shmguard import clock, text
 from shmguard.linux import procfs
 from shmguard.linux.holdings import FileFinder, holdings, still_holds
-from shmguard.model.holders import Holders, Holdings
+from shmguard.model.holders import Holders, Holdings, ProcessTable
 from shmguard.model.records import Process
 from shmguard.watch import timed_reads
-from shmguard.watch.processes import read_table
-
-# A process that blocks is passed over much sooner, so this only bounds a pass of a huge node.
-PASS_SECONDS = 90.0
 
 # In descriptors and mappings. A small process is read whenever it has run, as that costs little.
 _SMALL_SIZE = 400
@@ -40,71 +36,73 @@ class Suspects:
 EVERYONE = Suspects(everyone=True)
 
 
-class _Read(NamedTuple):
+class Read(NamedTuple):
     process: Process
     held: Holdings
     cpu_time: int | None  # the process's own, just before it was read
     at: float  # on the monotonic clock
 
 
-class Scanner:
-    """Safe from any thread. Passes may overlap, as each read is stamped and never changed."""
+def without_oldest(reads: Mapping[int, Read]) -> dict[int, Read]:
+    kept, left = dict(reads), _TURN_SIZE
+    for pid in sorted(kept, key=lambda pid: reads[pid].at):
+        if left <= 0:
+            break
+        left -= max(kept.pop(pid).held.size, _SMALL_SIZE // 4)
+    return kept
 
-    def __init__(self, seconds: float = PASS_SECONDS) -> None:
-        self._seconds = seconds
-        self._reads: dict[int, _Read] = {}
 
-    def forget_oldest(self) -> None:
-        """A few, so that in time every process is read again, suspect or not."""
-        reads, left = dict(self._reads), _TURN_SIZE
-        for pid in sorted(reads, key=lambda pid: reads[pid].at):
-            if left <= 0:
-                break
-            left -= max(reads.pop(pid).held.size, _SMALL_SIZE // 4)
-        self._reads = reads
+class Scan:
+    """Scans may overlap, as each read is stamped and never changed."""
 
-    def read(
+    def __init__(
         self,
+        last: Mapping[int, Read],
         devices: Collection[int],
-        suspects: Suspects = EVERYONE,
-        finder: FileFinder | None = None,
-    ) -> Holders:
-        began, last = clock.now(), self._reads
-        cpu_times = {pid: procfs.cpu_time(pid) for pid in procfs.pids()}
+        suspects: Suspects,
+        finder: FileFinder | None,
+    ) -> None:
+        self._last, self._devices, self._suspects, self._finder = last, devices, suspects, finder
+        self._began = clock.now()
+        self.cpu_times = {pid: procfs.cpu_time(pid) for pid in procfs.pids()}
         # A process that has not run cannot have opened, mapped or closed anything.
-        asleep = {
-            pid: read.process
+        self.asleep = {
+            pid: read
             for pid, read in last.items()
-            if read.cpu_time is not None and read.cpu_time == cpu_times.get(pid)
+            if read.cpu_time is not None and read.cpu_time == self.cpu_times.get(pid)
         }
-        table = read_table(cpu_times, asleep)
 
-        def is_good(read: _Read, process: Process) -> bool:
-            has_run = process.pid not in asleep
-            is_small, is_other = read.held.size < _SMALL_SIZE, process != read.process
-            if has_run and (is_small or is_other or suspects.include(process, read.at)):
+    def _is_good(self, read: Read, process: Process) -> bool:
+        if has_run := process.pid not in self.asleep:
+            is_small = read.held.size < _SMALL_SIZE
+            if is_small or process != read.process or self._suspects.include(process, read.at):
                 return False
-            return still_holds(read.held, devices, finder, has_run=has_run)
+        return still_holds(read.held, self._devices, self._finder, has_run=has_run)
 
-        def look(pid: int) -> _Read:
-            process, read = table.by_pid[pid], last.get(pid)
-            if read and is_good(read, process):
-                return read
-            # A pass for one mount must not lose what the process holds on others.
-            wanted = {*devices, *read.held.inodes} if read and read.held.inodes else devices
-            return _Read(process, holdings(pid, wanted, finder), cpu_times[pid], began)
+    def _look(self, process: Process) -> Read:
+        pid, read = process.pid, self._last.get(process.pid)
+        if read and self._is_good(read, process):
+            return read
+        # A pass for one mount must not lose what the process holds on others.
+        wanted = {*self._devices, *read.held.inodes} if read and read.held.inodes else self._devices
+        return Read(process, holdings(pid, wanted, self._finder), self.cpu_times[pid], self._began)
 
+    def read(self, table: ProcessTable, seconds: float) -> tuple[dict[int, Read], Holders]:
+        devices, creators = set(self._devices), self._suspects.creators
+        reads = {
+            pid: read
+            for pid, read in self.asleep.items()
+            if devices.isdisjoint(read.held.inodes) and devices.isdisjoint(read.held.other_devices)
+        }
         # Creators first, as they may be about to exit.
-        pids = sorted(table.by_pid, key=lambda pid: pid not in suspects.creators)
-        reading = timed_reads.MEMORY.each(look, pids, self._seconds)
-        reads = self._reads = reading.results
-        oldest = min((read.at for pid, read in reads.items() if pid not in asleep), default=began)
-        return Holders(
-            table,
-            {pid: read.held for pid, read in reads.items()},
-            _blind_spots(reading.denied, [*table.silent, *reading.missed]),
-            lag=max(0.0, began - oldest),
-        )
+        pids = sorted((p for p in table.by_pid if p not in reads), key=lambda p: p not in creators)
+        reading = timed_reads.MEMORY.each(lambda pid: self._look(table.by_pid[pid]), pids, seconds)
+        reads |= reading.results
+        times = (read.at for pid, read in reading.results.items() if pid not in self.asleep)
+        lag = max(0.0, self._began - min(times, default=self._began))
+        blind_spots = _blind_spots(reading.denied, [*table.silent, *reading.missed])
+        held = {pid: read.held for pid, read in reads.items()}
+        return reads, Holders(table, held, blind_spots, lag)
 
 
 def _blind_spots(denied: Collection[int], missed: Collection[int]) -> list[str]:

@@ -9,7 +9,8 @@ from shmguard.linux import ipc, procfs
 from shmguard.model.holders import ProcessTable
 from shmguard.model.records import NAMES_SHOWN, IpcObject, Process
 from shmguard.policy.exposure import is_in_login, outliving_logins
-from shmguard.watch import processes, timed_reads
+from shmguard.watch import timed_reads
+from shmguard.watch.processes import Processes
 
 _SEARCH_EVERY_SECONDS = 60.0
 _LONGEST_SEARCH_SECONDS = 5.0
@@ -83,11 +84,11 @@ class UserSearch:
         """It reads processes only if the objects have changed, or one that it found has ended."""
         wanted = {(item.name, item.uid): _may_be_awaited(item) for item in objects}
         found = {p for group in (*self._waiters.values(), *self._jobs.values()) for p in group}
-        changed = wanted != self._searched_for or processes.still_running(found) != found
+        changed = wanted != self._searched_for or Processes.alive(found) != found
         if changed or clock.now() >= self._due:
             self._searched_for, self._due = wanted, clock.now() + _SEARCH_EVERY_SECONDS
             owners = {item.uid for item in objects}
-            table = processes.read_table(_pids_of(owners))
+            table = Processes.table(_pids_of(owners))
             self._waiters = _waiters(objects, table)
             self._jobs = {uid: _jobs(table, uid) for uid in owners}
         return {

@@ -24,8 +24,8 @@ from shmguard.policy.verdict import Unlink
 from shmguard.watch.activity import CREATED, RENAMED, Action, Activity
 from shmguard.watch.attaches import SHARED_MEMORY_FAMILIES
 from shmguard.watch.directories import Directories
-from shmguard.watch.identity import Identity
 from shmguard.watch.names import Directory, NameIndex, Quotas
+from shmguard.watch.processes import Processes
 from shmguard.watch.rechecks import Rechecks
 from shmguard.watch.renames import Leaving, Renames
 
@@ -65,7 +65,7 @@ def _action(unlink: Unlink, verdict: Verdict) -> Action:
 
 
 class Ledger:
-    def __init__(self, source: EventSource, identity: Identity, families: Families) -> None:
+    def __init__(self, source: EventSource, processes: Processes, families: Families) -> None:
         self.families = families
         self.indexes: dict[MountId, NameIndex] = {}
         self.directories = Directories(source, self._old_entry, self._vanished)
@@ -80,7 +80,7 @@ class Ledger:
         self.new_workload = False  # one has begun to use a mount
         self.new_families: set[str] = set()  # of the names that were made
         self.new_shared_memory = False  # a name was made that could be a Python SharedMemory
-        self._source, self._identity, self._quotas = source, identity, Quotas()
+        self._source, self._processes, self._quotas = source, processes, Quotas()
         self.grown: list[Directory] = []  # those with names for `Directory.take_new`
         self._unlinks: list[Unlink] = []
         self._renames = Renames(self.directories.discard_soon)
@@ -173,7 +173,7 @@ class Ledger:
         if directory is None:
             return None
         self.touched.add(directory.index)
-        actor = self._identity.of(pid) if pid else None
+        actor = self._processes.of(pid) if pid else None
         allowed = self._allowed[actor, directory.index.mount]
         visit = self._visits[key, pid] = _Visit(directory, actor, allowed)
         return visit
@@ -302,7 +302,7 @@ class Ledger:
 
     def _guess_creator(self, mount: Mount, name: str, family: Family) -> Process | None:
         pid = family.pid_in(name)
-        process = self._identity.of(pid) if pid and pid < 2**31 else None
+        process = self._processes.of(pid) if pid and pid < 2**31 else None
         if process is None or process.comm is None:
             return None
         # The number is from the creator's pid namespace, and may be a stranger's in ours.

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from shmguard import clock
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import DEV_SHM, HOST, Mount, MountFacts, MountId
-from shmguard.watch import named, processes
+from shmguard.watch import named
 from shmguard.watch.host_tables import HostTables
 from shmguard.watch.private import PrivateMounts, with_memory_limit
+from shmguard.watch.processes import Processes
 
 # A runtime also mounts its containers' filesystems on the host, but never on these.
 _SYSTEM_MOUNT = re.compile(r"/(dev|dev/shm|run|run/lock|run/shm|run/user/\d+|tmp|sys/.*)?")
@@ -68,7 +69,7 @@ def _facts_inside(root: str, path: str) -> MountFacts:
         mount_id, mode, read_only = tree.look(fd)
     entries = [entry for entry in procfs.MountTable(pid).read() if entry.device == mount_id[0]]
     whole = [entry.whole for entry in entries if entry.path == path][-1:] == [True]
-    process = processes.running(pid)
+    process = Processes.running([pid]).get(pid)
     workload = process.workload if process else None
     scope = workload.name if workload and workload.is_job else f"pid:{pid}"
     source = entries[0].source if entries else None

@@ -11,9 +11,10 @@ from shmguard import clock
 from shmguard.linux import cgroups, procfs, tree
 from shmguard.model import workloads
 from shmguard.model.records import DEV_SHM, Mount, MountFacts, MountId, Process, Workload
-from shmguard.watch import labels, processes
+from shmguard.watch import labels
 from shmguard.watch.host_tables import HostTables
 from shmguard.watch.namespaces import Namespaces, User
+from shmguard.watch.processes import Processes
 
 MAX_MOUNTS = 1024
 # Any user can make mount namespaces. They must leave room for the jobs' and the pods'.
@@ -278,7 +279,7 @@ def _own_tmpfs(mount_id: MountId, pids: Iterable[int]) -> procfs.MountEntry | No
 def _named_after(users: Sequence[User]) -> Process | None:
     """A job's process goes before its launcher's."""
     pids = (user.pid for user in (*users[:_MOST_ROUTES], *users[_MOST_ROUTES:][-1:]))
-    running = filter(None, map(processes.running, pids))  # cgroup v1 moves one that exits
+    running = Processes.running(pids).values()
     return min(
         running,
         key=lambda process: not (process.workload and process.workload.is_job),

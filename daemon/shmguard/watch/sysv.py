@@ -2,15 +2,14 @@
 
 from collections import deque
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 from shmguard import clock
 from shmguard.linux import ipc
 from shmguard.model.records import IpcObject, Process
 from shmguard.policy.orphans import is_used_by_outsider
-from shmguard.watch import processes
 from shmguard.watch.ipc_users import Users, UserSearch, last_users
+from shmguard.watch.processes import Processes
 from shmguard.watch.users import is_system_user
 
 _KEPT_SECONDS = 15.0
@@ -48,19 +47,27 @@ class IpcWatch:
     def objects(self) -> list[IpcObject]:
         return list((self._present or {}).values())
 
+    def is_idle(self) -> bool:
+        """Whether there is nothing to look at, as on most nodes. It stands for a look, at once."""
+        began = clock.now()
+        if is_idle := self.is_empty and ipc.are_none():
+            self.looked_at = began
+        return is_idle
+
+    def _with_last_users(self, item: IpcObject) -> IpcObject:
+        known = (self._present or {}).get(item.name)
+        used_by = max(item.times) + 1  # the kernel rounds down to whole seconds
+        unchanged = known and known.times == item.times and used_by < clock.wall() - 2
+        return replace(item, pids=known.pids if known and unchanged else (*ipc.last_users(item),))
+
     def look(self) -> None:
         began, before, objects = clock.now(), self._present, ipc.objects()
-        if self.is_empty and not objects:  # most nodes, most of the time
-            self.looked_at = began
-            return
-        present, users, running = {}, {}, cache(processes.running)
+        present, users = {item.name: self._with_last_users(item) for item in objects}, {}
+        pids = (pid for item in (*objects, *present.values()) for pid in item.pids if pid)
+        running = Processes.running(pids).get
         for item in objects:
             known = (before or {}).get(item.name)
-            used_by = max(item.times) + 1  # the kernel rounds down to whole seconds
-            unchanged = known and known.times == item.times and used_by < clock.wall() - 2
-            pids = known.pids if known and unchanged else tuple(ipc.last_users(item))
-            present[item.name] = replace(item, pids=pids)
-            users[item.name] = Users(last_users(item, map(running, pids)), [])
+            users[item.name] = Users(last_users(item, map(running, present[item.name].pids)), [])
             # For what is older than the watch, the creator's pid may be a stranger's by now.
             is_new = item.kind == "shm" and before is not None and known is None
             if is_new and (maker := running(item.pids[0])):
@@ -72,9 +79,9 @@ class IpcWatch:
         users |= self.search.update(
             [one for one in unclaimed if one.kind != "shm" and not is_system_user(one.uid)]
         )
-        if bereft := [name for name in users if _shrank(self._users.get(name), users[name])]:
+        if lost_a_user := [name for name in users if _shrank(self._users.get(name), users[name])]:
             # If they died of a purge that began after the listing, the last look must stand.
-            for name in set(bereft) - {item.name for item in ipc.objects()}:
+            for name in set(lost_a_user) - {item.name for item in ipc.objects()}:
                 del present[name]
         if before is None:  # those from the last run, if their segments are still the same
             made_by = {item.id: item.pids[0] for item in objects if item.kind == "shm"}

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.model.records import Process
-from shmguard.watch import processes, timed_reads
+from shmguard.watch import timed_reads
+from shmguard.watch.processes import Processes, describe
 
 _COMMAND = "from multiprocessing.resource_tracker import main"
 _LOOKS = 3  # a new process shows its parent's command line until it has called exec
@@ -34,7 +35,7 @@ def _look(pid: int, *, is_last: bool) -> _Look:
     with open(f"/proc/{pid}/cmdline", errors="surrogateescape") as file:
         command = file.read(1024)  # empty in the middle of an exec
     if _COMMAND in command:
-        return _Look(processes.describe(pid, procfs.stat(pid)), too_early=False)
+        return _Look(describe(pid, procfs.stat(pid)), too_early=False)
     before_exec = stat and (stat.flags & procfs.PF_FORKNOEXEC or not command)
     return _Look(None, too_early=bool(stat and before_exec and _is_new_and_runnable(stat)))
 
@@ -77,7 +78,7 @@ class Trackers:
 
     def _prune(self) -> None:
         self._pruned_at = now = clock.now()
-        ended = set(self.known.values()) - processes.still_running(list(self.known.values()))
+        ended = set(self.known.values()) - Processes.alive(list(self.known.values()))
         self._ended_at = {tracker: self._ended_at.get(tracker, now) for tracker in ended}
         for tracker, ended_at in self._ended_at.items():
             if now - ended_at > _KEPT_SECONDS:

@@ -8,8 +8,8 @@ import pytest
 from shmguard.config import Config
 from shmguard.policy.space import memory_limits
 from shmguard.watch.census import take_census
-from shmguard.watch.holders import Scanner
 from shmguard.watch.mounts import MountFinder
+from shmguard.watch.processes import Processes
 from support.daemon import Daemon
 from support.host import ALICE, BOB
 from support.memory import MemoryCgroup
@@ -137,14 +137,14 @@ def test_a_mount_that_fills_during_the_census_still_binds_first(make_sandbox):
     memory.add(filler.process.host_pid)
     filler.do("hold('a', 50 * MIB)")
 
-    class Overtaken(Scanner):
-        def read(self, *args):
+    class Overtaken(Processes):
+        def holders(self, *args):
             filler.do("hold('b', 40 * MIB)")
             wait_for(lambda: memory.shared >= 90 * MIB)
-            return super().read(*args)
+            return super().holders(*args)
 
     mounts = MountFinder([str(box.shm)]).find().mounts.values()
-    census = take_census(mounts, Config(), seconds=20, scanner=Overtaken())
+    census = take_census(mounts, Config(), seconds=20, processes=Overtaken())
     (counted,) = census.mounts.values()
     assert (counted.space.used, len(counted.memory)) == (50 * MIB, 1)
     assert memory_limits(census, Config()) == {}

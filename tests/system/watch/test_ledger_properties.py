@@ -18,8 +18,8 @@ from shmguard.linux.fanotify import Fanotify
 from shmguard.linux.inotify import Inotify
 from shmguard.model.records import HOST, Mount
 from shmguard.watch import rechecks
-from shmguard.watch.identity import Identity
 from shmguard.watch.ledger import Ledger
+from shmguard.watch.processes import Processes
 
 pytestmark = pytest.mark.privileged
 
@@ -118,7 +118,7 @@ def test_the_ledger_equals_the_directory(sandbox, actors, monkeypatch, backend, 
     route = str(sandbox.path("/")), "/dev/shm"
     mount = Mount(tree.identify_at(*route), "/dev/shm", HOST, (route,))
     with contextlib.closing(SOURCES[backend]()) as source:
-        ledger = Ledger(source, Identity(None), Config().families)
+        ledger = Ledger(source, Processes(), Config().families)
         ledger.add(mount)
         tidy(source, ledger)
         for step in steps:
@@ -156,7 +156,7 @@ def test_a_create_that_is_merged_away_keeps_its_maker(
     route = str(sandbox.path("/")), "/dev/shm"
     maker, other = actors
     with contextlib.closing(Fanotify(target_fid=False)) as source:
-        ledger = Ledger(source, Identity(None), Config().families)
+        ledger = Ledger(source, Processes(), Config().families)
         ledger.add(Mount(tree.identify_at(*route), "/dev/shm", HOST, (route,)))
         tidy(source, ledger)
         for step in ("create", "unlink", "create"):  # unread, so the kernel makes one event of them

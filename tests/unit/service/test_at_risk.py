@@ -18,7 +18,7 @@ class World:
         self.now, self.running = 0.0, {JOB}
         monkeypatch.setattr("shmguard.clock.now", lambda: self.now)
         monkeypatch.setattr(at_risk, "jobs_by_name", lambda _: {"data": [JOB]})
-        monkeypatch.setattr(at_risk, "still_running", self.running.intersection)
+        monkeypatch.setattr(at_risk.Processes, "alive", self.running.intersection)
         logind = Logind(None, remove_ipc=True, stop_delay=stop_delay)
         loop = Fake(timer=lambda *_: Fake(soon=lambda: None))
         view = Fake(census=Fake(started=0), logind=logind, countdown=countdown.Countdown())

@@ -8,7 +8,6 @@ import pytest
 from shmguard import clock
 from shmguard.model.records import Process, Workload
 from shmguard.watch import processes, timed_reads
-from shmguard.watch.identity import Identity
 
 JOB = Workload("slurm:1", 7)
 
@@ -26,8 +25,8 @@ def test_a_creator_that_is_exiting_keeps_its_parents_job(monkeypatch):
         exiting: (Process(exiting, 2.0, "python3", 1500, Workload("sid:9"), parent=parent), False),
         parent: (Process(parent, 1.0, "bash", 1500, JOB), True),
     }
-    monkeypatch.setattr(processes, "look_up", seen.get)
-    assert Identity(None).of(exiting).workload == JOB
+    monkeypatch.setattr(processes, "_look_up", seen.get)
+    assert processes.Processes().of(exiting).workload == JOB
 
 
 def test_a_process_that_cannot_be_read_does_not_pass_for_one_that_holds_nothing():
