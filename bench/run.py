@@ -26,6 +26,7 @@ BENCHMARKS = {
     "node": "node",
     "scale": "scale",
     "soak": "scale",
+    "turnover": "turnover",
     "commands": "commands",
     "logscan": "logscan",
     "race": "race",
