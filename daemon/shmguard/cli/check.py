@@ -137,7 +137,10 @@ def command(
             result = check.check(settings, directories, need, _ask_daemon(socket, directories))
         if lasting and check.has_critical(result, SHORTAGES):
             status = _ask_daemon(socket, directories, "status", _CENSUS_SECONDS)
-            check.excuse_bursts(result, settings, directories, need, status)
+            passing = check.passing_shortages(settings, directories, need, status)
+            result = check.check(
+                settings, directories, need, _ask_daemon(socket, directories), passing
+            )
     except (ShmguardError, OSError) as error:
         (output.note if style == "text" else output.say)(f"SHM UNKNOWN - {error}")
         sys.exit(_UNKNOWN)

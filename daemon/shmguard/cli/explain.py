@@ -21,7 +21,7 @@ from shmguard.explain.evidence import Question
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.signatures import UNRECOGNISED
 from shmguard.model.records import DEV_SHM, Json
-from shmguard.policy.notices import FOR_ADMINISTRATOR
+from shmguard.model.wording import FOR_ADMINISTRATOR
 
 _LONG_LOG_BLOCKS = 32
 
@@ -98,7 +98,7 @@ def _ask_daemon(socket: Path | None, asked: Question) -> Json | None:
     return None
 
 
-def _show(result: Json) -> None:
+def _show(result: Json, terminal: Json) -> None:
     confirmed, cause = result["confirmed"], result["cause"]
     title = output.styled(result["symptom"], bold=True)
     if result["symptom"] != UNRECOGNISED:
@@ -109,25 +109,24 @@ def _show(result: Json) -> None:
     elif result["ask_elsewhere"]:
         title = output.styled("ask another node", bold=True)
     click.echo(title)
-    advice, command = result["advice"], result["ask_elsewhere"]
     if result["line"]:
         output.paragraph(f"line {result['line_number']}: {result['line']}", "  ")
     sections = {
         "Cause": [cause],
-        "Fix": [advice.removesuffix(f" {command}")],
-        "Evidence": [one["message"] for one in result["evidence"] if one["message"] not in cause],
+        "Fix": [terminal["fix"]],
+        "Evidence": [one["message"] for one in terminal["evidence"]],
         "Ruled out": result["ruled_out"],
     }
-    if "sudo " in advice and os.geteuid() != 0 and not command:
+    if terminal["needs_root"] and os.geteuid() != 0:
         sections["Fix"].append(FOR_ADMINISTRATOR)
     for heading, paragraphs in sections.items():
         if paragraphs:
             output.heading(heading)
         for paragraph in paragraphs:
             output.paragraph(paragraph, "  ")
-        if heading == "Fix" and command:
+        if heading == "Fix" and (command := result["ask_elsewhere"]):
             output.say(f"    {command}")  # on one line, to be copied
-    if others := [one for one in result["likely_causes"] if one["cause"] not in cause]:
+    if others := terminal["others"]:
         output.heading("Other possible causes")
     for other in others:
         output.paragraph(other["cause"], "  ")
@@ -185,4 +184,5 @@ def command(
     asked = locate.locate(asked, given, socket, state_dir)
     evidence = explain.gather(settings, asked, _ask_daemon(socket, asked), state_dir)
     result = diagnosis.diagnose(asked, evidence)
-    output.dump(result) if as_json else _show(result)
+    terminal = result.pop("terminal")
+    output.dump(result) if as_json else _show(result, terminal)

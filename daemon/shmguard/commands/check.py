@@ -19,7 +19,7 @@ from shmguard.watch.mounts import MountFinder
 
 _STAGE_SECONDS = 0.25
 _LASTING_STAGE_SECONDS = 2.0
-_KEYS = ("kind", "severity", "message", "advice")
+_MAY_PASS = "Running work has only just taken that room, so it may pass."
 # What only a daemon's census can tell. The rest is looked at anew, from where the job would run.
 _FROM_DAEMON = (Kind.LEAK, Kind.STUCK_EXIT, Kind.EXPOSED, Kind.UNDERSIZED, Kind.BAD_MOUNT)
 _FAILED_GUARD = Kind.EXPOSED, Severity.CRITICAL
@@ -64,10 +64,24 @@ def _with_users(own: list[Json], daemon: Json) -> list[Json]:
     ]
 
 
+def _finding(one: Json, passing: Collection[str]) -> Json:
+    kind, severity, message = one["kind"], one["severity"], one["message"]
+    if kind in passing and severity == Severity.CRITICAL:
+        return fitness.finding(kind, Severity.WARNING, f"{message} {_MAY_PASS}", one["advice"])
+    return fitness.finding(kind, severity, message, one["advice"])
+
+
 def check(
-    config: Config, directories: Sequence[str], need: int | None, daemon: Json | None
+    config: Config,
+    directories: Sequence[str],
+    need: int | None,
+    daemon: Json | None,
+    passing: Collection[str] = (),
 ) -> Json:
-    """`daemon` is its answer to "conditions", if it watches these directories."""
+    """`daemon` is its answer to "conditions", if it watches these directories.
+
+    A shortage of a kind that is `passing` is only a warning.
+    """
     viewer = os.geteuid()
     view = snapshot.look(config, directories or [os.path.realpath(DEV_SHM)], seconds=_STAGE_SECONDS)
     guard = report.guard(view)
@@ -87,7 +101,7 @@ def check(
     seen = set(map(mount_fault, own))
     active = [one for one in active if mount_fault(one) not in seen]
     own = _with_users(own, daemon) if daemon else own
-    findings = [{key: one[key] for key in _KEYS} for one in (*active, *own)]
+    findings = [*active, *own]
     memory = cgroups.memory(os.getpid())
     for key, gauge in view.gauges.items():
         mount = view.found.mounts[key]
@@ -99,6 +113,7 @@ def check(
             for quota in own_quotas:
                 findings += fitness.need_within_quota(mount, gauge.space, need, quota)
     findings += fitness.purging(guard, users.name_or_uid(viewer) if viewer else advice.ANY_USER)
+    findings = [_finding(one, passing) for one in findings]
     findings.sort(key=lambda one: -Severity(one["severity"]).rank)
     return {"findings": findings, "blind_spots": blind_spots, "mounts": report.mounts(view)}
 
@@ -108,16 +123,11 @@ def has_critical(result: Json, kinds: Collection[str] = tuple(Kind)) -> bool:
     return any(one["kind"] in kinds for one in critical)
 
 
-def excuse_bursts(
-    result: Json, config: Config, directories: Sequence[str], need: int | None, daemon: Json | None
-) -> None:
-    """Makes a warning of each shortage that ends by itself. `daemon` is its answer to "status"."""
+def passing_shortages(
+    config: Config, directories: Sequence[str], need: int | None, daemon: Json | None
+) -> Collection[Kind]:
+    """The kinds that end by themselves. `daemon` is its answer to "status"."""
     mounts = MountFinder(directories or [os.path.realpath(DEV_SHM)]).find().mounts.values()
     census = take_census(mounts, config, seconds=_LASTING_STAGE_SECONDS)
     lasting = fitness.lasting_shortages(census, daemon, ipc.limits(), need, config)
-    passing = fitness.SHORTAGES.difference(lasting)
-    for one in result["findings"]:
-        if one["kind"] in passing and one["severity"] == Severity.CRITICAL:
-            one["severity"] = Severity.WARNING
-            one["message"] += " Running work has only just taken that room, so it may pass."
-    result["findings"].sort(key=lambda one: -Severity(one["severity"]).rank)
+    return fitness.SHORTAGES.difference(lasting)

@@ -11,7 +11,7 @@ from pathlib import Path
 from shmguard import paths, text
 from shmguard.commands.client import Client
 from shmguard.errors import ShmguardError
-from shmguard.model import spelling
+from shmguard.model import spelling, wording
 from shmguard.model.records import Json
 from shmguard.publish.history import FILE_NAME, History, TooNewError
 
@@ -110,4 +110,5 @@ def from_files(files: Iterable[Path], selection: Selection) -> Iterator[tuple[Js
             stored = selection.stored_in(history)
         incidents += stored
         file_of |= {one["id"]: file for one in stored}
-    return ((one, _names_in(file_of[one["id"]], one)) for one in selection.latest(incidents))
+    latest = map(wording.shown, selection.latest(incidents))
+    return ((one, _names_in(file_of[one["id"]], one)) for one in latest)

@@ -90,12 +90,14 @@ unlinks:
   unknown: {cause: unseen, story: "{actor} removed it"}
 
 # is: the cause. fix: its remedy. without_root: what a user can do where the fix needs root,
-# in which {user} stands for their name. For a cause that a signature names:
+# in which {user} stands for their name. sudo: the fix has a command with sudo.
+# For a cause that a signature names:
 #   stated        the wording leaves no doubt of it
 #   borne_out_by  the causes of incidents that can confirm it. No others are offered
 causes:
   logind:
     is: systemd-logind removed the user's shared memory at their last logout (RemoveIPC=yes).
+    sudo: true
     fix: "sudo shmguard guard on   (no restart needed; guard.mode: protect makes it last)."
     without_root: "`loginctl enable-linger {user}` on this node keeps your own jobs safe."
   unit_purge:
@@ -147,11 +149,13 @@ causes:
     fix: Choose a name with your uid or the job's id in it, or run both programs as one user.
   others_leftover:
     is: Another user's earlier run left the name behind.
+    sudo: true
     fix: >-
       Nothing has it open, so its owner or root can remove it. `sudo shmguard reap --apply` does if
       a known library left it. Put the uid or the job's id in the name so that runs cannot collide.
   full:
     is: /dev/shm was full. A container gets only 64 MiB by default.
+    sudo: true
     fix: >-
       Enlarge it: --shm-size for a container, an emptyDir with medium: Memory for a pod, or
       `sudo shmguard fix --only size --size SIZE --apply` for the node. Raise the job's memory
@@ -207,6 +211,7 @@ causes:
     borne_out_by: [bad_mount]
   bad_mount:
     is: /dev/shm is read-only, or its mode is not 1777.
+    sudo: true
     fix: "`shmguard check` shows what is wrong. For the mode: sudo shmguard fix --only mode --apply"
     without_root: >-
       show this to the administrator. Until then use another node, or num_workers=0 and
@@ -228,6 +233,7 @@ causes:
     without_root: show this to the administrator, and use another node.
   map_count:
     is: The process reached vm.max_map_count, as each shared tensor that it keeps is one mapping.
+    sudo: true
     fix: sudo sysctl -w vm.max_map_count=1048576, and a file in /etc/sysctl.d to make it last.
     without_root: clone() tensors from workers before keeping them, or send fewer and larger ones.
   address_space:

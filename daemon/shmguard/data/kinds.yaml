@@ -4,6 +4,7 @@
 #
 #   severities   those that the daemon reports it with. A kind that is only info needs no action
 #   lasts        true if it is an active problem until it is resolved
+#   sudo, sudo_on_host   the causes whose advice needs root: always, and for the node's own mount
 #   raised_when  its row in the manual
 #   subject, catalog   what `journalctl -x` says of it
 #   figures      the keys that its `figures` may have
@@ -20,6 +21,7 @@
 
 ipc_purge:
   severities: [critical, info]
+  sudo: [logind]
   raised_when: >-
     logind or PID 1 removed a user's shared memory. It is critical if a process that used it was
     running, or if its creator is unknown and the user has a process.
@@ -56,6 +58,7 @@ purge_prevented:
 
 exposed:
   severities: [warning, critical]
+  sudo: [logout]
   lasts: true
   raised_when: >-
     Shared memory that is in use could be removed. It is critical if the guard should protect it
@@ -101,6 +104,7 @@ foreign_unlink:
 
 space_low:
   severities: [warning, critical]
+  sudo_on_host: [full, sparse, quota]
   lasts: true
   raised_when: >-
     A mount is running out of space, a workload's shared memory nears its memory limit, or a user
@@ -147,6 +151,7 @@ space_low:
 
 inodes_low:
   severities: [warning, critical]
+  sudo_on_host: [inodes]
   lasts: true
   raised_when: A mount passed a threshold on its number of files.
   subject: A shared memory mount is running out of inodes
@@ -229,6 +234,7 @@ outgrown:
 
 sigbus:
   severities: [critical]
+  sudo_on_host: [full]
   raised_when: A process that used a full mount died of SIGBUS.
   subject: A process died of SIGBUS on a full mount
   catalog: >-
@@ -263,6 +269,8 @@ oom_kill:
 
 bad_mount:
   severities: [warning, critical]
+  sudo: [mounted_over]
+  sudo_on_host: [missing, not_tmpfs, read_only, mode_denies, mode_unusual]
   lasts: true
   raised_when: A mount has the wrong mode, or is read-only, missing, not a tmpfs, or mounted over.
   subject: /dev/shm is mounted wrongly
@@ -298,6 +306,7 @@ bad_mount:
 
 leak:
   severities: [warning]
+  sudo: [workload_ended, owner_gone]
   lasts: true
   raised_when: A user's finished jobs have left segments behind.
   subject: Finished jobs have left shared memory behind

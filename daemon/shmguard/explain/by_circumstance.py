@@ -18,10 +18,10 @@ from shmguard.explain.evidence import (
 )
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.signatures import UNRECOGNISED
+from shmguard.model import wording
 from shmguard.model.incident import mount_fault
 from shmguard.model.kinds import Kind, Severity, cause_row, row
 from shmguard.model.records import HOST, NAMES_SHOWN, Json
-from shmguard.policy import leftovers
 
 _LAST_SECONDS = 60  # of a job, as in its epilog's notice
 _STAMP_SECONDS = 3  # a log has whole seconds, and a busy daemon stamps an unlink late
@@ -228,15 +228,16 @@ def _with_leftovers(best: Candidate, found: list[Candidate], question: Question)
             continue
         if (name and name == own) or timeline.were_gone(one, best, found, question):
             continue
-        story, advice = best.story, best.advice
+        story = best.story
         # Of a whole mount's incident a user gets the figures, and a message that names no job.
         if one is not best or not one.record["workloads"]:
             maker = f", most of it {name}" if name else ""
-            story = leftovers.untold(story)
+            plain = wording.without_leftovers(best.record)
+            story = from_incident(plain, active=best.source == "node").story
             story += f" Jobs that had ended left {text.size(figures['ended_bytes'])} there{maker}."
-        if one is not best and (fix := leftovers.reap_fix(figures)):
-            advice = f"{fix}{advice}"
-        return replace(best, story=story, advice=advice)
+        if one is not best and (fix := wording.reap_fix(figures)):
+            return replace(best, story=story, advice=f"{fix}{best.advice}", needs_root=True)
+        return replace(best, story=story)
     return best
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.kinds import Kind, cause_row
 from shmguard.model.records import Json
 
@@ -16,20 +17,20 @@ class Candidate:
     confirmed: bool = False
     time: float | None = None  # None if it is so now
     advice: str | None = None  # where the record has a fix more exact than the cause's
+    needs_root: bool = False  # that advice does
     record: Json = field(default_factory=dict)
     stored_id: str | None = None  # by which `shmguard events` knows the incident
 
 
 def from_incident(incident: Json, *, active: bool = False) -> Candidate:
-    message = incident["message"]
-    if incident["forecast"]:  # the job has failed already, so that is no news
-        message = message.replace(f" {incident['forecast']}", "")
+    message = wording.message(incident, forecast=False)
     return Candidate(
         cause_row(incident).get("explained_as", ""),
         f"Now: {message}" if active else f"At {incident['time']}: {message}",
         "node" if active else "history",
         time=None if active else text.epoch(incident["time"]),
         advice=None if incident["kind"] in (Kind.REAPED, Kind.REMEDIED) else incident["advice"],
+        needs_root=wording.needs_root(incident),
         record=incident,
         stored_id=None if active else incident["id"],
     )

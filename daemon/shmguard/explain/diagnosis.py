@@ -8,9 +8,9 @@ from shmguard.explain import background, by_circumstance, by_name, ruled_out
 from shmguard.explain.candidate import Candidate, from_incident
 from shmguard.explain.evidence import CAUSES, SYMPTOMS, Evidence, Question
 from shmguard.explain.signatures import UNRECOGNISED
+from shmguard.model import wording
 from shmguard.model.kinds import cause_row
 from shmguard.model.records import Json
-from shmguard.policy import leftovers
 from shmguard.policy.advice import word
 
 ASK = "To ask the node that ran it:"
@@ -78,7 +78,7 @@ def _advice(cause: str, question: Question, evidence: Evidence, recorded: str | 
 
 def _likely(
     symptom: str, question: Question, evidence: Evidence, excluded: Collection[str]
-) -> list[Json]:
+) -> list[str]:
     named = question.sighting.cause
     usual = [named] if named else SYMPTOMS[symptom]["likely"]
     causes = [cause for cause in usual if cause not in excluded]
@@ -86,9 +86,7 @@ def _likely(
         causes.insert(0 if symptom == "no_space" else len(causes), "other_mount")
     if evidence.remove_ipc is False:
         causes.sort(key=lambda cause: cause == "logind")  # it may have been on at the time
-    return [
-        {"cause": CAUSES[one]["is"], "advice": _advice(one, question, evidence)} for one in causes
-    ]
+    return causes
 
 
 def _nothing_found(question: Question, evidence: Evidence) -> tuple[str, str]:
@@ -101,7 +99,7 @@ def _nothing_found(question: Question, evidence: Evidence) -> tuple[str, str]:
 
 
 def _answer(
-    symptom: str, best: Candidate | None, likely: list[Json], question: Question, evidence: Evidence
+    symptom: str, best: Candidate | None, likely: list[str], question: Question, evidence: Evidence
 ) -> tuple[str, str]:
     """The cause and its fix, in words."""
     means = SYMPTOMS[symptom]["means"]
@@ -113,12 +111,19 @@ def _answer(
     if best is None:
         if symptom == UNRECOGNISED:
             return _nothing_found(question, evidence)
-        return f"{unconfirmed} Most likely: {likely[0]['cause']}", likely[0]["advice"]
+        usual = CAUSES[likely[0]]["is"]
+        return f"{unconfirmed} Most likely: {usual}", _advice(likely[0], question, evidence)
     advice = _advice(best.cause, question, evidence, best.advice)
     if best.confirmed:
         return f"{means} {best.story}" if symptom == "not_shm" else best.story, advice
     doubt = "" if best.tie else ", though nothing in the log ties it to this job"
     return f"{unconfirmed} Possible{doubt}: {best.story}", advice
+
+
+def _needs_root(best: Candidate | None, likely: list[str]) -> bool:
+    if best and best.advice:
+        return best.needs_root
+    return any("sudo" in CAUSES[one] for one in ([best.cause] if best else likely[:1]))
 
 
 def _is_elsewhere(question: Question, symptom: str, found: list[Candidate]) -> bool:
@@ -169,7 +174,7 @@ def _as_the_job_saw_it(question: Question, evidence: Evidence) -> tuple[Question
         return question, evidence
 
     def seen(incidents: Sequence[Json]) -> list[Json]:
-        return [leftovers.as_seen_by([trail["workload"]], one) for one in incidents]
+        return [wording.for_job([trail["workload"]], one) for one in incidents]
 
     return (
         replace(question, trail=trail | {"incidents": seen(trail["incidents"])}),
@@ -192,21 +197,24 @@ def diagnose(question: Question, evidence: Evidence) -> Json:
     if confirmed or any(one.cause in excluded for one in found):
         excluded = {}
     likely = [] if confirmed else _likely(symptom, question, evidence, excluded)
-    cause, advice = _answer(symptom, next(iter(found), None), likely, question, evidence)
+    best = next(iter(found), None)
+    cause, advice = _answer(symptom, best, likely, question, evidence)
+    others = [{"cause": CAUSES[c]["is"], "advice": _advice(c, question, evidence)} for c in likely]
     items = _items(symptom, found, question, evidence)
     if not elsewhere and question.elsewhere and question.elsewhere.workload:  # perhaps mistyped
         items.append(_item("history", question.elsewhere.no_record))
     if elsewhere and question.has_log:
-        cause, advice = f"{elsewhere.in_words} {cause}", f"{advice} {ASK} {elsewhere.command}"
+        cause, advice = f"{elsewhere.in_words} {cause}", f"{advice} {ASK}"
     elif elsewhere:
-        cause, advice = elsewhere.in_words, f"{ASK} {elsewhere.command}"
+        cause, advice = elsewhere.in_words, ASK
+    has_story = best and (best.tie or not confirmed)  # then it is the first of the items
     return {
         "symptom": symptom,
         "cause": text.printable(cause),
         "confirmed": confirmed,
-        "advice": text.printable(advice),
+        "advice": text.printable(f"{advice} {elsewhere.command}" if elsewhere else advice),
         "evidence": items,
-        "likely_causes": likely,
+        "likely_causes": others,
         "ruled_out": [text.printable(why) for why in excluded.values()],
         "job": question.trail and _job(question.trail),
         "ask_elsewhere": elsewhere and elsewhere.command,
@@ -217,4 +225,10 @@ def diagnose(question: Question, evidence: Evidence) -> Json:
         "names": list(sighting.names),
         "pids": list(sighting.pids),
         "blind_spots": [text.printable(one) for one in evidence.blind_spots],
+        "terminal": {  # which says nothing twice, and has the command on a line of its own
+            "fix": advice,
+            "needs_root": _needs_root(best, likely) and not elsewhere,
+            "evidence": items[1:] if has_story else items,
+            "others": others if best else others[1:],
+        },
     }

@@ -29,7 +29,7 @@ def _shown(viewer: int, incident: Json, summary: str | None, covered: _Covered) 
     is_anothers = viewer != 0 and incident["uid"] not in (None, viewer)
     if is_anothers or "explained_as" not in cause_row(incident):
         return
-    if shown := report.incident_for(viewer, incident, summary):
+    if shown := report.record_for(viewer, incident, summary):
         names = covered if report.may_see(viewer, incident["uid"]) else {}
         yield shown | {
             "covered": {name: _own(viewer, creator) for name, creator in names.items()},
@@ -41,7 +41,7 @@ def visible(viewer: int, names: Sequence[str], incidents: Iterable[Incident]) ->
     for one in incidents:
         creators = {name: one.segments[name] for name in names if name in one.segments}
         covered = {name: made.to_json() if made else None for name, made in creators.items()}
-        yield from _shown(viewer, one.to_json(), one.summary, covered)
+        yield from _shown(viewer, one.to_record(), one.summary, covered)
 
 
 def from_history(
@@ -85,9 +85,8 @@ def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
     changes = (change.to_json() for change in sorted(latest.values(), key=lambda c: c.number))
     counted = view.census.time if view.census else 0
     gone = {(n, at) for (n, op, at), c in latest.items() if op == "unlink" and c.time > counted}
-    segments: Iterator[Json] = (
-        segment.to_json()
-        | {"holders": [h.pid for h in segment.holders if report.may_see(viewer, h.uid)]}
+    segments = (
+        report.segment_for(viewer, segment).to_json()
         for mount in (view.census.mounts.values() if view.census else ())
         for segment in mount.segments.named(names)
         if (segment.name, segment.mount.id) not in gone
@@ -100,7 +99,7 @@ def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
             one | {key: _own(viewer, one[key]) for key in ("process", "creator")} | {"pid": None}
             for one in changes
         ],
-        "segments": [one | {"creator": _own(viewer, one["creator"])} for one in segments],
+        "segments": list(segments),
         "mounts": [
             {key: mount[key] for key in ("mount", "scope", "size_bytes", "used_bytes")}
             | {"recent": mount["recent_used_bytes"] if view.ledger else []}

@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 
 from shmguard import text
 from shmguard.explain.evidence import AFTER_SECONDS
-from shmguard.model import spelling
+from shmguard.model import spelling, wording
 from shmguard.model.incident import Incident
 from shmguard.model.records import Json
 from shmguard.model.run import Run
@@ -47,7 +47,7 @@ def find(
     It has the fields of a Run, which are None if only incidents or peaks tell of the workload.
     """
     runs, peaks = history.runs(viewer or None), _peaks(history, viewer)
-    in_memory = [one.to_json() for one in recent if report.may_see(viewer, one.uid)]
+    in_memory = [one.to_record() for one in recent if report.may_see(viewer, one.uid)]
     for typed in words[:MOST_WORDS]:
         known: Json = dict.fromkeys(field.name for field in fields(Run))
         since, until = 0.0, float("inf")
@@ -59,8 +59,9 @@ def find(
         stored = history.incidents(
             since=since, uid=viewer or None, workload=typed, limit=_MOST_INCIDENTS
         )
-        incidents = {one.incident["id"]: one.incident for one in stored}
-        incidents |= {one["id"]: one for one in in_memory if spelling.affected(typed, one)}
+        records = (*(one.incident for one in stored), *in_memory)
+        shown = (wording.for_owner(one, wording.Reader(viewer)) for one in records)
+        incidents = {one["id"]: one for one in shown if spelling.affected(typed, one)}
         own = [
             (workload, one)
             for workload, one in peaks
@@ -80,6 +81,6 @@ def find(
             known |= next(({key: one[key] for key in ("mount", "scope")} for one in private), {})
         return known | {
             "peak_bytes": max((one.bytes for _, one in own), default=None),
-            "incidents": [report.incident_for(viewer, one) for one in during][-_MOST_INCIDENTS:],
+            "incidents": during[-_MOST_INCIDENTS:],
         }
     return None

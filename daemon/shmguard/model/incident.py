@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shmguard import clock, text
+from shmguard.model import wording
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, Json, Mount, Process, Workload, label_json
 
@@ -15,11 +16,19 @@ class Party(NamedTuple):
     workload: Workload | None
 
 
+class Leftovers(NamedTuple):
+    """What ended work has left where room is short. The figures say how to free it."""
+
+    amount: str
+    makers: wording.Parts
+    orphaned: int
+
+
 @dataclass(frozen=True)
 class Incident:
     kind: Kind
     severity: Severity
-    message: str
+    message: wording.Parts  # what happened. The other fields add their own sentences
     advice: str
     uid: int | None = None  # the user affected, who may see it
     mount: Mount | None = None
@@ -35,7 +44,9 @@ class Incident:
     repeats: int = 1  # how many incidents were folded into this one
     cause: str | None = None  # a code that programs can rely on, whatever the message says
     figures: Mapping[str, float | str | None] = field(default_factory=dict)  # never private
-    forecast: str | None = None  # the sentence of the message that says which error to expect
+    forecast: str | None = None  # the sentence that says which error to expect
+    leftovers: Leftovers | None = None
+    offers: Mapping[str, str] = field(default_factory=dict)  # a remedy: what it would have done
     requested_by: str | None = None  # of a change that shmguard makes
     change: str | None = None  # the id of the change_started incident that this belongs to
     time: float = field(default_factory=clock.wall)
@@ -52,8 +63,24 @@ class Incident:
         return list(by_name.values())[:NAMES_SHOWN]
 
     def to_json(self) -> Json:
-        workloads = self.workloads
-        return {
+        """As root reads it."""
+        return wording.shown(self.to_record())
+
+    def to_record(self) -> Json:
+        """With the words from which another reader's sentences are made."""
+        workloads, processes = (
+            self.workloads,
+            filter(None, (*self.victims, *self.segments.values())),
+        )
+        own = {one.workload.name for one in processes if one.workload and one.uid == self.uid}
+        words = {
+            "message": [self.message] if isinstance(self.message, str) else self.message,
+            "advice": self.advice,
+            "leftovers": self.leftovers,
+            "offers": self.offers,
+            "own": [text.unicode(one.name) for one in workloads if one.name in own],
+        }
+        record = {
             "id": self.id,
             "time": text.timestamp(self.time),
             "kind": self.kind,
@@ -63,8 +90,8 @@ class Incident:
             "mount": self.mount and text.unicode(self.mount.path),
             "scope": self.mount and text.unicode(self.mount.scope),
             **label_json("scope", self.mount.workload if self.mount else None),
-            "message": text.printable(self.message),
-            "advice": text.printable(self.advice),
+            "message": None,
+            "advice": None,
             "count": self.count,
             "bytes": self.size,
             "repeats": self.repeats,
@@ -81,6 +108,7 @@ class Incident:
             "requested_by": self.requested_by and text.printable(self.requested_by),
             "change": self.change,
         }
+        return wording.worded(record | {"words": words})
 
 
 def mount_fault(incident: Json) -> tuple[object, ...]:

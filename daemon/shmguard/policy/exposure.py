@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.census import Census
 from shmguard.model.holders import ProcessTable, oldest_of_each
 from shmguard.model.incident import Incident
@@ -118,11 +119,13 @@ def _exposed(objects: list[LiveObject], cause: str, threat: str, fix: str) -> In
     users = tuple({item.user.workload: item.user for item in objects}.values())
     uids, count = {item.uid for item in objects}, sum(item.count for item in objects)
     owner = uids.pop() if len(uids) == 1 else None
-    whose = "" if owner is None else f" of uid {owner}"
+    what = text.plural(count, "shared memory object") + (
+        "" if owner is None else f" of uid {owner}"
+    )
     return Incident(
         Kind.EXPOSED,
         Severity.WARNING,
-        f"{text.listing(users)} uses {text.plural(count, 'shared memory object')}{whose}. {threat}",
+        [*wording.processes(users), f" uses {what}. {threat}"],
         fix,
         uid=owner,
         mount=next((item.mount for item in objects if item.mount), None),

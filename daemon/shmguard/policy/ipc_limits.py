@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shmguard import text
 from shmguard.config import Config
+from shmguard.model import wording
 from shmguard.model.census import LeftoverIpc
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -51,25 +52,24 @@ def _near_limit(
     limit: int,
     made: Sequence[tuple[IpcObject, Process | None]],
 ) -> Incident:
-    resource, by_owner, by_uid = RESOURCES[name], Counter[str](), Counter[int]()
+    resource, by_owner, by_uid = RESOURCES[name], Counter[wording.Named](), Counter[int]()
     for item, creator in made:
-        user, workload = f"user {item.uid}", creator.workload if creator else None
-        by_owner[f"{workload.in_words} ({user})" if workload else user] += resource.amount(item)
+        by_owner[wording.user(item.uid, creator.workload if creator else None)] += resource.amount(
+            item
+        )
         by_uid[item.uid] += resource.amount(item)
     used, owner = by_uid.total(), by_uid.most_common(1)[0][0]
     show: Callable[[int], str] = text.size if name.endswith("_bytes") else str
-    forecast = 'Expect "No space left on device", although df shows room.'
     summary = (
         f"{show(used)} of the kernel's {show(limit)} {resource.words} are in use "
-        f"({resource.sysctl}). {forecast}"
+        f"({resource.sysctl})."
     )
-    top = ", ".join(f"{who} with {show(amount)}" for who, amount in by_owner.most_common(3))
     is_queue = resource.kind == "mqueue"
     lists, removes = ("ls -l /dev/mqueue", "rm") if is_queue else ("ipcs", "ipcrm")
     return Incident(
         Kind.IPC_LIMIT,
         severity,
-        f"{summary} Most belong to {top}.",
+        [summary, *wording.largest("Most belong to", by_owner, show)],
         f"`{lists}` lists them, and {removes} removes those that their owner no longer needs. "
         f"Or raise the sysctl {resource.sysctl}{resource.place}.",
         count=len(made),
@@ -77,7 +77,7 @@ def _near_limit(
         summary=f"{summary} Most belong to user {owner}.",  # which ipcs shows to anyone
         cause=name,
         figures={"used": used, "limit": limit, "sysctl": resource.sysctl, "owner_uid": owner},
-        forecast=forecast,
+        forecast='Expect "No space left on device", although df shows room.',
     )
 
 

@@ -1,25 +1,19 @@
 """Says which bytes ended workloads have left, however lately, and how to free them now."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from shmguard import text
 from shmguard.config import Config
+from shmguard.model import wording
 from shmguard.model.census import LeftoverIpc
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Leftovers
 from shmguard.model.kinds import Remedy
 from shmguard.model.records import Json, Left, Mount, Segment, State, Workload, workload_json
 from shmguard.policy import advice, remedies
 
 _NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
 _NOTABLE_SHARE = 0.1  # of a mount's usage
-_FIGURES = ("ended_bytes", "ended_workload", "reapable_bytes", "reap_command")
-# The sentences that `told_in` adds to a message or a summary.
-_TOLD = re.compile(
-    r" (?:[\d.]+ \w+(?: in \S+ segments?)? (?:was left by |is orphaned)|Jobs that have ended left )"
-    r".*?\.(?= |$)"
-)
 
 
 @dataclass
@@ -55,15 +49,8 @@ class Leftover:
             "message": text.printable(
                 f"{text.size(self.size)} in {where} was left by {self.maker}."
             ),
-            "advice": f"Free it now: {command([self])}" if self.reapable else _BY_HAND,
+            "advice": f"Free it now: {command([self])}" if self.reapable else wording.BY_HAND,
         }
-
-
-# Short, because the rest of the fix must still fit in a job's AdminComment.
-_BY_HAND = (
-    "What another job used or may come for waits for leaks.min_age, or for `sudo shmguard reap "
-    "--min-age 0`. Data, and what leaks.keep matches, is left to its owner: see `shmguard ls`."
-)
 
 
 def _runtime(mount: Mount) -> str | None:
@@ -130,22 +117,6 @@ def matter_in(incident: Incident) -> bool:
     return float(left) >= max(_NOTABLE_BYTES, _NOTABLE_SHARE * (incident.size or 0))
 
 
-def reap_fix(figures: Json) -> str:
-    """To go before other advice. Empty if nothing may be reaped."""
-    if not (reap := figures.get("reap_command")):
-        return ""
-    # A SysV segment that was never written to has no size, and still counts against a limit.
-    freed = figures["reapable_bytes"]
-    return f"{reap}   (frees {text.size(freed) if freed else 'them'}). "
-
-
-def _fixes(figures: Json) -> str:
-    fixes = reap_fix(figures)
-    if kept := figures["ended_bytes"] - figures["reapable_bytes"]:
-        fixes += f"{text.size(kept)} needs a decision. {_BY_HAND} "
-    return fixes
-
-
 def told_in(incident: Incident, found: Sequence[Leftover], config: Config) -> Incident:
     """Adds the leftovers to an incident of too little room. Freeing them becomes its first fix."""
     if not found:
@@ -155,45 +126,18 @@ def told_in(incident: Incident, found: Sequence[Leftover], config: Config) -> In
     amount, count = text.size(size), sum(one.count for one in found)
     if not found[0].mount:  # the limit may be on their number
         amount += f" in {text.plural(count, 'segment')}"
-    told = f" {amount} was left by {text.listing((one.maker for one in found), separator='; ')}."
-    if orphaned:
-        told += f" {text.size(orphaned)} is orphaned."
+    makers = wording.listing(
+        (wording.named(one.maker, one.uid, one.workload) for one in found), "; "
+    )
     figures: Json = {
+        **incident.figures,
         "ended_bytes": size,
         "ended_workload": found[0].workload and text.unicode(found[0].workload.name),
         "reapable_bytes": freed,
         "reap_command": command(reapable) if reapable else None,
     }
-    incident = replace(
-        incident,
-        message=incident.message + told,
-        summary=incident.summary and f"{incident.summary} Jobs that have ended left {amount}.",
-        advice=_fixes(figures) + incident.advice,
-        figures={**incident.figures, **figures},
-    )
+    incident = replace(incident, leftovers=Leftovers(amount, makers, orphaned), figures=figures)
     if not reapable:
         return incident
     gone = f"{text.size(freed)} of leftovers" if found[0].mount else text.plural(count, "segment")
     return remedies.offer(incident, Remedy.RECLAIM, config, f"removed {gone} by itself")
-
-
-def untold(message: str) -> str:
-    return _TOLD.sub("", message)
-
-
-def are_own(incident: Json, names: Collection[str]) -> bool:
-    """A batch job runs once, so what it left is what it was using, unlike a restarted pod's."""
-    maker = incident["figures"].get("ended_workload") or ""
-    return maker in names and maker.startswith("slurm:")
-
-
-def as_seen_by(names: Collection[str], incident: Json) -> Json:
-    """Undoes `told_in` for a job that filled the place itself. No reap would have saved it."""
-    if not are_own(incident, names):
-        return incident
-    fix = incident["advice"].removeprefix(_fixes(incident["figures"]))
-    return incident | {
-        "message": untold(incident["message"]),
-        "advice": remedies.without_offer(fix, Remedy.RECLAIM),
-        "figures": {k: v for k, v in incident["figures"].items() if k not in _FIGURES},
-    }

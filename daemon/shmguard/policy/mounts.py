@@ -70,8 +70,7 @@ def bad_mounts(all_facts: Iterable[MountFacts], held_devices: Collection[int] = 
     found: Problems = {}
     for facts in all_facts:
         for cause, severity, problem, fix in _faults(facts, held_devices):
-            forecast = row(Kind.BAD_MOUNT)["causes"][cause].get("forecast")
-            message = f"{facts.mount or facts.path} {problem}. {forecast or ''}".rstrip()
+            message = f"{facts.mount or facts.path} {problem}."
             found[facts.path, facts.mount and facts.mount.scope, cause] = Incident(
                 Kind.BAD_MOUNT,
                 severity,
@@ -81,6 +80,6 @@ def bad_mounts(all_facts: Iterable[MountFacts], held_devices: Collection[int] = 
                 summary=message,
                 cause=cause,
                 figures={"mode": f"{facts.mode:04o}" if facts.mount else None},
-                forecast=forecast,
+                forecast=row(Kind.BAD_MOUNT)["causes"][cause].get("forecast"),
             )
     return found

@@ -5,14 +5,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.incident import Incident
-from shmguard.model.kinds import Kind, Severity, cause_row, row
+from shmguard.model.kinds import Kind, Severity, row
 from shmguard.model.records import HOST, Json
-from shmguard.policy import leftovers
 from shmguard.policy.space import NCCL_BUFFER_BYTES
 
 MARK = "shmguard:"
-FOR_ADMINISTRATOR = "Commands with sudo are for the node's administrator."
 PERHAPS = "The job may have failed for another reason."
 
 _MOST_NOTICES = 5
@@ -26,7 +25,7 @@ _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,:;/%=+_()-]")
 
 @dataclass(frozen=True)
 class Finding:
-    """An incident, with what its JSON leaves out."""
+    """An incident's record, with what that leaves out."""
 
     incident: Json
     summary: str | None
@@ -37,7 +36,7 @@ class Finding:
     def of(cls, incident: Incident, until: float | None = None) -> "Finding":
         workload = incident.filler.workload if incident.filler else None
         filler = workload.name if workload else None
-        return cls(incident.to_json(), incident.summary, until or incident.time, filler)
+        return cls(incident.to_record(), incident.summary, until or incident.time, filler)
 
     @property
     def is_for_owners(self) -> bool:
@@ -71,32 +70,41 @@ class Notice:
     severity: str
     time: str
     until: float
-    gist: str  # it names nobody, because all users may read a job's accounting
     message: str
     advice: str
+    needs_root: bool
+    comment: str  # it names nobody, because all users may read a job's accounting
 
 
-def notice(finding: Finding, names: Collection[str], *, whole: bool, ended: bool = False) -> Notice:
-    """`names` all mean the one workload. Without `whole`, nothing of other workloads is told."""
-    one, summary = leftovers.as_seen_by(names, finding.incident), finding.summary
-    if summary and leftovers.are_own(finding.incident, names):
-        summary = leftovers.untold(summary)
-    gist = f"{row(one['kind']).get('subject', one['kind'])}. {cause_row(one).get('means', '')}"
-    if finding.is_purge_without_victim:
-        message = f"{gist} {PERHAPS}"
-    elif whole or one["scope"] in names:
-        message = one["message"]
+def notice(
+    finding: Finding,
+    names: Collection[str],
+    *,
+    uid: int | None = None,
+    whole: bool = False,
+    ended: bool = False,
+) -> Notice:
+    """`names` all mean the one workload. `whole` says that the incident is of it alone."""
+    one, reader = wording.for_job(names, finding.incident), wording.Reader(uid, names)
+    gist, is_filler = wording.gist(one), finding.filler in names
+    if whole or reader.owns(one["uid"], one["scope"]):
+        one = wording.for_owner(one, reader)
     else:
-        message = text.printable(summary or gist)
-    if one["forecast"] and ended:  # in its log, that would pass for an error of the job's own
-        message = message.replace(f" {one['forecast']}", "")
+        one = wording.for_others(one, reader, finding.summary or gist)
+    told = gist if finding.is_purge_without_victim else wording.message(one, forecast=not ended)
+    share = ""
     if finding.is_of_the_node and finding.filler:
-        usage = f"{'This job' if finding.filler in names else 'Other work'} had the largest share."
-        message, gist = f"{message} {usage}", f"{gist} {usage}"
-    if finding.is_of_the_node and finding.filler not in names and ended:
-        message = f"{message} {PERHAPS}"
-    details = one["kind"], one["cause"], str(one["severity"]), one["time"], finding.until
-    return Notice(*details, gist.strip(), message.strip(), one["advice"])
+        share = f" {'This job' if is_filler else 'Other work'} had the largest share."
+    is_unsure = finding.is_purge_without_victim or (
+        finding.is_of_the_node and ended and not is_filler
+    )
+    return Notice(
+        *(one["kind"], one["cause"], str(one["severity"]), one["time"], finding.until),
+        message=f"{told}{share} {PERHAPS}" if is_unsure else f"{told}{share}",
+        advice=one["advice"],
+        needs_root=wording.needs_root(one),
+        comment=f"{gist}{share} Fix: {wording.advice(one, gap='; ')}",
+    )
 
 
 def for_job(
@@ -120,9 +128,7 @@ def for_job(
         return Severity(one["severity"]).rank, is_event, finding.filler in names, finding.until
 
     gravest_first = sorted(filter(concerns_it, findings), key=weight, reverse=True)
-    return [
-        notice(one, names, whole=one.incident["uid"] == uid, ended=True) for one in gravest_first
-    ]
+    return [notice(one, names, uid=uid, ended=True) for one in gravest_first]
 
 
 def of_this_run(notices: Iterable[Notice], start: float) -> list[Notice]:
@@ -142,8 +148,8 @@ def as_output(notices: Sequence[Notice], job: str, node: str) -> str:
         if one.advice and one.advice not in advised:
             advised.add(one.advice)
             lines.append(f"  Fix: {one.advice}")
-    if any("sudo " in advice for advice in advised):
-        lines.append(FOR_ADMINISTRATOR)
+    if any(one.needs_root for one in notices):
+        lines.append(wording.FOR_ADMINISTRATOR)
     return "\n" + "".join(f"{MARK} {text.printable(line)}\n" for line in lines)
 
 
@@ -156,9 +162,7 @@ def as_comment(notices: Sequence[Notice], node: str, before: str) -> str | None:
     # Older releases of sacctmgr change case and quotes, which would ruin a site's own data.
     if kept != kept.lower() or _NOT_PLAIN.search(kept):
         return None
-    line = f"{MARK} {first.kind} on {node}: {first.gist} Fix: {first.advice}"
-    line = re.sub(r" {3}(?!\()", "; ", line)  # the gap that ends a command
-    line = " ".join(_NOT_PLAIN.sub("", line).split())
+    line = " ".join(_NOT_PLAIN.sub("", f"{MARK} {first.kind} on {node}: {first.comment}").split())
     if len(line) > _COMMENT_CHARACTERS:
         line = f"{line[: _COMMENT_CHARACTERS - 3].rpartition(' ')[0]}..."
     return f"{kept.strip()} {line}".strip()

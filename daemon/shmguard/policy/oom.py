@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.limits import OomReport
@@ -155,22 +156,21 @@ def oom_kill(
         return None
     workload = _as_seen(kill.victim, usage)
     victims = tuple(replace(one.victim, workload=workload) for one in kills)
-    message = (
-        f"The OOM killer ended {text.listing(victims)} at a memory limit of "
-        f"{text.size(report.limit)}, of which {text.size(report.shared)} "
+    how = (
+        f" at a memory limit of {text.size(report.limit)}, of which {text.size(report.shared)} "
         f"({report.shared / report.limit:.0%}) was shared memory"
     )
     seen = _seen_bytes(usage, kill)
     inferred = seen < min(report.shared / 2, NOTABLE_SHARE * report.limit)
     if inferred:
-        message += (
+        how += (
             f". That was probably in {usage.mount}, though it was not seen there: memfd, SysV "
             "segments and other tmpfs mounts count too."
         )
     elif seen < report.shared / 2:
-        message += f", at least {text.size(seen)} of it in {usage.mount}."
+        how += f", at least {text.size(seen)} of it in {usage.mount}."
     else:
-        message += f", mostly in {usage.mount}."
+        how += f", mostly in {usage.mount}."
     left = [s for s in _segments_of_job(usage.after, kill) if s.state is not State.UNLINKED]
     fix = _advice(kill, usage)
     if left and usage.mount.scope == HOST:
@@ -178,7 +178,11 @@ def oom_kill(
     return Incident(
         Kind.OOM_KILL,
         Severity.CRITICAL,
-        f"{message} {_what_is_left(usage, left)}",
+        [
+            "The OOM killer ended ",
+            *wording.processes(victims),
+            f"{how} {_what_is_left(usage, left)}",
+        ],
         fix,
         uid=kill.victim.uid,
         mount=usage.mount,

@@ -17,13 +17,12 @@ CAUSE = "quota"
 
 
 def _near_quota(counted: MountCensus, quota: UserQuota) -> Incident:
-    forecast = 'Expect "Disk quota exceeded" or "Bus error" while df shows room.'
     own = [segment for segment in counted.summary if segment.uid == quota.uid]
     return Incident(
         Kind.SPACE_LOW,
         Severity.WARNING,  # never critical: a health check would drain the node for one user
         f"uid {quota.uid} has used {text.size(quota.used)} of a quota of "
-        f"{text.size(quota.limit)} on {counted.mount}. {forecast}",
+        f"{text.size(quota.limit)} on {counted.mount}.",
         advice.more_quota(counted.mount, counted.space.size, 2 * quota.used),
         uid=quota.uid,
         mount=counted.mount,
@@ -31,7 +30,7 @@ def _near_quota(counted: MountCensus, quota: UserQuota) -> Incident:
         size=quota.used,
         cause=CAUSE,
         figures={"limit_bytes": quota.limit, "room_bytes": quota.room},
-        forecast=forecast,
+        forecast='Expect "Disk quota exceeded" or "Bus error" while df shows room.',
     )
 
 

@@ -46,13 +46,6 @@ def _place(incident: Incident) -> str:
     return workload.name if scheduled else "private"
 
 
-def _summary(incident: Incident) -> Incident:
-    if incident.repeats == 1:
-        return incident
-    note = f" [The last of {incident.repeats} like it, which cover {incident.count} in all.]"
-    return replace(incident, message=incident.message + note)
-
-
 class RateLimiter:
     def __init__(self) -> None:
         self._sources: dict[Hashable, _Source] = {}
@@ -83,7 +76,7 @@ class RateLimiter:
         for key, source in list(self._sources.items()):
             source.refill(now)
             if source.held and (everything or now - source.held_since >= PERIOD_SECONDS):
-                summaries += map(_summary, source.held.values())
+                summaries += source.held.values()
                 source.held.clear()
             elif not source.held and source.tokens >= BURST:
                 del self._sources[key]

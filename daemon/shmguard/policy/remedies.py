@@ -1,6 +1,5 @@
 """What the remedies share: when one applies, and how one that is off is offered."""
 
-import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -57,14 +56,7 @@ def applies(remedy: Remedy, config: Config, workload: Workload | None) -> bool:
 
 
 def offer(incident: Incident, remedy: Remedy, config: Config, would_have: str) -> Incident:
-    """Adds to the advice what a remedy that is off `would_have` done, such as "removed them"."""
+    """Notes what a remedy that is off `would_have` done, such as "removed them"."""
     if is_on(remedy, config) or any(is_excluded(one, config) for one in incident.workloads):
         return incident
-    how = f"With `remedies.{remedy}: true` in its configuration, shmguard would have {would_have}."
-    # Three spaces, and no full stop, set it apart from a command that ends the advice.
-    gap = " " if incident.advice.endswith(".") else "   "
-    return replace(incident, advice=incident.advice + gap + how)
-
-
-def without_offer(advice: str, remedy: Remedy) -> str:
-    return re.sub(rf" +With `remedies\.{remedy}: true` .*?\.(?= |$)", "", advice)
+    return replace(incident, offers={**incident.offers, remedy: would_have})

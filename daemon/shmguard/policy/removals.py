@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.holders import oldest_of_each, one_each
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -16,6 +17,14 @@ _QUIET_SECONDS = 0.4
 _LOGOUT_SECONDS = 3.0  # on a busy node, the news of a logout can come this long after its purge
 _LONGEST_PURGE_SECONDS = 10.0
 _LONGEST_SECONDS = 1.5
+_UNTRACK = (
+    "Attach with SharedMemory(name, track=False), or before Python 3.13 call "
+    "resource_tracker.unregister(shm._name, 'shared_memory') after attaching."
+)
+_USE_REAP = (
+    "In that script, replace `rm` or `find -delete` with `shmguard reap --apply`, which "
+    "removes only what finished jobs have left."
+)
 
 
 @dataclass(eq=False)
@@ -85,54 +94,43 @@ def _forecast(removal: Removal) -> str:
     return f"Expect {errors}."
 
 
-def _consequence(removal: Removal) -> str:
+def _consequence(removal: Removal) -> wording.Parts:
     if not removal.victims and removal.maybe_hurt:
-        running = text.listing(one_each(removal.maybe_hurt))
-        return f". Their creator is unknown, but the user was running {running}, which may fail."
+        running = wording.processes(one_each(removal.maybe_hurt))
+        return [
+            ". Their creator is unknown, but the user was running ",
+            *running,
+            ", which may fail.",
+        ]
     if not removal.victims:
-        return ". Nothing that used them was running a moment later."
-    jobs = oldest_of_each(removal.victims.values())
+        return [". Nothing that used them was running a moment later."]
+    jobs, space = oldest_of_each(removal.victims.values()), removal.space
     verb = "was" if len(jobs) == 1 else "were"
-    sentence = f", while {text.listing(jobs)} {verb} running. {_forecast(removal)}"
-    if removal.space and removal.space.size:
-        sentence += f" The mount was {removal.space.used / removal.space.size:.0%} full."
-    return sentence
+    usage = f" The mount was {space.used / space.size:.0%} full." if space and space.size else ""
+    return [", while ", *wording.processes(jobs), f" {verb} running.{usage}"]
 
 
-def _purge(removal: Removal, logind: Logind, user: str) -> tuple[str, str]:
+def _purge(removal: Removal, logind: Logind, user: str) -> tuple[wording.Parts, str]:
     if removal.role is Role.INIT:
         when = "when a unit with the same uid or gid and RemoveIPC= or DynamicUser= stopped"
-        return f"systemd (PID 1) {_loss(removal)} {when}", advice.UNIT_REMOVE_IPC
+        return [f"systemd (PID 1) {_loss(removal)} {when}"], advice.UNIT_REMOVE_IPC
     who = "systemd-logind probably" if removal.inferred else "systemd-logind"
     logout = " after the user's last logout" if removal.logout else ""
     setting = " (RemoveIPC=yes)" if logind.remove_ipc else ""
-    return f"{who} {_loss(removal)}{logout}{setting}", advice.against_logouts(user)
+    return [f"{who} {_loss(removal)}{logout}{setting}"], advice.against_logouts(user)
 
 
-def _foreign(removal: Removal, actor: Process) -> tuple[str, str]:
+def _foreign(removal: Removal, actor: Process) -> tuple[wording.Parts, str]:
     if removal.role is Role.TRACKER:
-        return (
-            (
-                f"CPython's resource tracker (pid {actor.pid}) {_loss(removal)} when a program "
-                "that had only attached exited"
-            ),
-            (
-                "Attach with SharedMemory(name, track=False), or before Python 3.13 call "
-                "resource_tracker.unregister(shm._name, 'shared_memory') after attaching."
-            ),
-        )
+        who = wording.actor(f"CPython's resource tracker (pid {actor.pid})", actor)
+        return [who, f" {_loss(removal)} when a program that had only attached exited"], _UNTRACK
     details = [f"pid {actor.pid}", f"run as {'root' if actor.uid == 0 else f'user {actor.uid}'}"]
     if actor.workload:
         details.append(f"in {actor.workload.in_words}")
     if actor.ancestors:
         details.append(f"started by {' < '.join(actor.ancestors)}")
-    return (
-        f"{actor.comm} ({', '.join(details)}) {_loss(removal)}",
-        (
-            "In that script, replace `rm` or `find -delete` with `shmguard reap --apply`, which "
-            "removes only what finished jobs have left."
-        ),
-    )
+    who = wording.actor(f"{actor.comm} ({', '.join(details)})", actor)
+    return [who, f" {_loss(removal)}"], _USE_REAP
 
 
 def describe(removal: Removal, logind: Logind, user: str = advice.ANY_USER) -> Incident:
@@ -148,7 +146,7 @@ def describe(removal: Removal, logind: Logind, user: str = advice.ANY_USER) -> I
     return Incident(
         kind,
         severity,
-        message + _consequence(removal),
+        [*message, *_consequence(removal)],
         fix,
         uid=removal.uid,
         mount=removal.mount,

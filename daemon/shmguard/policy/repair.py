@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from shmguard import text
 from shmguard.config import Config
+from shmguard.model import wording
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import HOST, MountFacts, Process
@@ -57,19 +58,20 @@ def with_offers(all_facts: Iterable[MountFacts], found: Problems, config: Config
     }
 
 
-def _who(actor: Process | None) -> str:
+def _who(actor: Process | None) -> wording.Parts:
     if actor is None:
-        return "Who set that mode was not seen."
+        return [" Who set that mode was not seen."]
     chain = f", started by {' < '.join(actor.ancestors)}" if actor.ancestors else ""
     user = "" if actor.uid is None else f" of uid {actor.uid}"
-    return f"That mode was set by {actor}{user}{chain}."
+    return [" That mode was set by ", wording.actor(f"{actor}{user}{chain}", actor), "."]
 
 
 def repaired(facts: MountFacts, actor: Process | None) -> Incident:
+    done = f"shmguard put the mode of {facts.mount} back from {facts.mode:04o} to 1777."
     return Incident(
         Kind.REMEDIED,
         Severity.INFO,
-        f"shmguard put the mode of {facts.mount} back from {facts.mode:04o} to 1777. {_who(actor)}",
+        [done, *_who(actor)],
         "Jobs can use it again. Correct what set that mode, or it may do so again.",
         mount=facts.mount,
         actor=actor,
@@ -80,11 +82,14 @@ def repaired(facts: MountFacts, actor: Process | None) -> Incident:
 
 def given_up(facts: MountFacts, actor: Process | None) -> Incident:
     calm = text.span(CALM_SECONDS)
+    stopped = (
+        f"shmguard has stopped repairing {facts.mount}, because something keeps changing its "
+        f"mode. After {MOST_REPAIRS} repairs in {calm} it is {facts.mode:04o}."
+    )
     return Incident(
         Kind.CHANGE_FAILED,
         Severity.WARNING,
-        f"shmguard has stopped repairing {facts.mount}, because something keeps changing its "
-        f"mode. After {MOST_REPAIRS} repairs in {calm} it is {facts.mode:04o}. {_who(actor)}",
+        [stopped, *_who(actor)],
         "Stop what changes it, often configuration management or a cron job, and set the mode to "
         f"1777. Repairs resume once it has stayed so for {calm}.",
         mount=facts.mount,

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from shmguard import text
 from shmguard.config import Config
-from shmguard.model.census import Census, total_by
+from shmguard.model import wording
+from shmguard.model.census import Census, Memory, total_by
 from shmguard.model.gauge import Gauge, is_sparse
 from shmguard.model.incident import Incident, Party
 from shmguard.model.kinds import Kind, Severity
@@ -55,9 +56,8 @@ def inodes_level(space: Space, before: Severity | None, config: Config) -> Sever
     return _level(space.inodes_used, space.inodes, before, config)
 
 
-def _owner(segment: Segment) -> str:
-    user = f"user {segment.uid}"
-    return f"{segment.workload.in_words} ({user})" if segment.workload else user
+def _owner(segment: Segment) -> wording.Named:
+    return wording.user(segment.uid, segment.workload)
 
 
 def _largest(segments: Iterable[Segment]) -> list[Segment]:
@@ -117,11 +117,9 @@ def _space_low(
     orphaned = sum(segment.allocated for segment in segments if segment.state is State.ORPHANED)
     # To name one who uses less than the unknown part could blame the wrong user.
     segments = [segment for segment in segments if by_owner[_owner(segment)] >= unknown]
-    largest = total_by(_owner, segments).most_common(3)
-    top = [f"{owner} with {text.size(size)}" for owner, size in largest if size]
-    message = f"{summary} Most is used by {', '.join(top)}." if top else summary
+    message = [summary, *wording.largest("Most is used by", total_by(_owner, segments), text.size)]
     if unknown:
-        message += f" Who uses {text.size(unknown)} of it is not yet known."
+        message.append(f" Who uses {text.size(unknown)} of it is not yet known.")
     return Incident(
         Kind.SPACE_LOW,
         severity,
@@ -152,12 +150,11 @@ def _inodes_low(
         f"{mount} has used {space.inodes_used} of its {space.inodes} inodes. With none left, "
         'creating a segment fails with "No space left on device" although df shows room.'
     )
-    largest = total_by(_owner, segments, files=True).most_common(3)
-    top = [f"{owner} with {text.plural(count, 'file')}" for owner, count in largest]
+    files = total_by(_owner, segments, files=True)
     return Incident(
         Kind.INODES_LOW,
         severity,
-        f"{summary} Most are used by {', '.join(top)}." if top else summary,
+        [summary, *wording.largest("Most are used by", files, lambda n: text.plural(n, "file"))],
         "Find the small files with `shmguard ls`, or raise the limit: "
         f"{advice.more_inodes(mount, 2 * space.inodes)}",
         uid=_sole_user(mount, (segment.uid for segment in segments)),
@@ -198,17 +195,16 @@ def outrun(mount: Mount, gauge: Gauge, segments: Sequence[Segment], now: float) 
     if not in_earnest or left > SOON_SECONDS or now - sparse.grew_at > _SPARSE_RESTS_SECONDS:
         return {}
     growing = _largest(filter(is_sparse, segments))
-    forecast = 'Expect "Bus error".'
     summary = (
         f"Sparse segments in {mount} are being filled, and do not fit. They can grow by "
         f"{text.size(holes)} more, and {text.size(space.free)} of {text.size(space.size)} "
-        f"is free. At this pace the mount is full in {text.span(max(1, left))}. {forecast}"
+        f"is free. At this pace the mount is full in {text.span(max(1, left))}."
     )
     needed = space.used + holes
     incident = Incident(
         Kind.SPACE_LOW,
         Severity.WARNING,
-        f"{summary} They are held by {text.listing(map(_owner, growing))}.",
+        [f"{summary} They are held by ", *wording.listing(map(_owner, growing)), "."],
         f"Have the job ask for less (for Ray, object_store_memory), or make room for "
         f"{text.size(needed)}: {advice.resize(mount, advice.recommended_gib(needed // 2 + 1))}",
         uid=_sole_user(mount, (segment.uid for segment in growing)),
@@ -224,9 +220,29 @@ def outrun(mount: Mount, gauge: Gauge, segments: Sequence[Segment], now: float) 
             "overcommitted_bytes": holes - space.free,
             "seconds_until_full": left,
         },
-        forecast=forecast,
+        forecast='Expect "Bus error".',
     )
     return {SPARSE: incident}
+
+
+def _near_memory_limit(mount: Mount, holder: Process, memory: Memory) -> Incident:
+    outlook = (
+        f" will reach its limit before {mount} is full. It has {text.size(memory.room)} of "
+        f"{text.size(memory.limit)} left, and holds {text.size(memory.shared)} of shared memory. "
+        "At the limit, the kernel's OOM killer ends a process of the job."
+    )
+    return Incident(
+        Kind.SPACE_LOW,
+        Severity.WARNING,
+        ["The memory cgroup of ", wording.process(holder), outlook],
+        advice.more_memory(holder.workload, memory.cgroup, memory.limit, memory.shared),
+        uid=holder.uid,
+        mount=mount,
+        victims=(holder,),
+        size=memory.shared,
+        cause="memory_limit",
+        figures={"limit_bytes": memory.limit, "room_bytes": memory.room},
+    )
 
 
 def memory_limits(census: Census, config: Config) -> Problems:
@@ -238,21 +254,7 @@ def memory_limits(census: Census, config: Config) -> Problems:
             binds_first = not counted.space.size or memory.room < free
             near = memory.pinned >= config.space_warning * memory.limit
             if binds_first and near and memory.shared >= NOTABLE_SHARE * memory.limit:
-                low = Incident(
-                    Kind.SPACE_LOW,
-                    Severity.WARNING,
-                    f"The memory cgroup of {holder} will reach its limit before {counted.mount} "
-                    f"is full. It has {text.size(memory.room)} of {text.size(memory.limit)} left, "
-                    f"and holds {text.size(memory.shared)} of shared memory. At the limit, the "
-                    "kernel's OOM killer ends a process of the job.",
-                    advice.more_memory(holder.workload, memory.cgroup, memory.limit, memory.shared),
-                    uid=holder.uid,
-                    mount=counted.mount,
-                    victims=(holder,),
-                    size=memory.shared,
-                    cause="memory_limit",
-                    figures={"limit_bytes": memory.limit, "room_bytes": memory.room},
-                )
+                low = _near_memory_limit(counted.mount, holder, memory)
                 # Only what was written in this cgroup counts against it.
                 own = counted.summary if counted.mount.workload == holder.workload else []
                 found[holder.workload] = with_leftovers(low, memory.shared, own, config)
@@ -275,10 +277,9 @@ def undersized_signs(mount: Mount, space: Space, families: set[str], uses_gpu: b
 
 
 def undersized(mount: Mount, gauge: Gauge, signs: list[str], users: Sequence[Process]) -> Incident:
-    forecast = 'Expect "Bus error" or "No space left on device".'
     summary = (
         f"{mount} has the container runtime's default size of {text.size(gauge.space.size)}. "
-        f"That is probably too small for a workload that {' and '.join(signs)}. {forecast}"
+        f"That is probably too small for a workload that {' and '.join(signs)}."
     )
     return Incident(
         Kind.UNDERSIZED,
@@ -291,18 +292,21 @@ def undersized(mount: Mount, gauge: Gauge, signs: list[str], users: Sequence[Pro
         summary=summary,
         cause="default_size",
         figures={"size_bytes": gauge.space.size},
-        forecast=forecast,
+        forecast='Expect "Bus error" or "No space left on device".',
     )
 
 
 def sigbus(mount: Mount, gauge: Gauge, victim: Process, *, seen: bool = True) -> Incident:
     """`seen` is False if no reading showed the mount full, and only its pace tells."""
     state = "was full" if seen else "was filling fast, and probably full"
+    death = (
+        f" of uid {victim.uid} died of SIGBUS while {mount} {state} "
+        f"(its size is {text.size(gauge.space.size)}). The mount had no room for a write."
+    )
     return Incident(
         Kind.SIGBUS,
         Severity.CRITICAL,
-        f"{victim} of uid {victim.uid} died of SIGBUS while {mount} {state} "
-        f"(its size is {text.size(gauge.space.size)}). The mount had no room for a write.",
+        [wording.process(victim), death],
         advice.enlarge(mount, max(gauge.highest, gauge.space.size), gauge.space.size),
         uid=victim.uid,
         mount=mount,

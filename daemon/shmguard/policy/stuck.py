@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.census import Census, Exiting
 from shmguard.model.holders import ProcessTable
 from shmguard.model.incident import Incident
@@ -102,7 +103,10 @@ def _describe(census: Census, pins: _Pins, seconds: float | None) -> Incident:
     return Incident(
         Kind.STUCK_EXIT,
         Severity.INFO if seconds is None else Severity.WARNING,
-        f"{process} of uid {process.uid} {_how(exit_state)}. {lasted}. It {held}.",
+        [
+            wording.process(process),
+            f" of uid {process.uid} {_how(exit_state)}. {lasted}. It {held}.",
+        ],
         fix,
         uid=process.uid,
         mount=pins.mount,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shmguard import text
+from shmguard.model import wording
 from shmguard.model.deletion import Deletion, Outcome, Sweep, trees
 from shmguard.model.families import Families
 from shmguard.model.holders import one_each
@@ -110,14 +111,21 @@ def prevented(
 ) -> Incident:
     """`running` are the user's processes, and `users` those that the purge would have hit."""
     saved = tuple(one_each(users))
-    outcome = f"The guard saved {text.listing(saved)}."
+    outcome = ["The guard saved ", *wording.processes(saved), "."]
     if not saved:
-        outcome = f"The user runs {text.listing(one_each(running))}, but none was seen in use."
+        outcome = [
+            "The user runs ",
+            *wording.processes(one_each(running)),
+            ", but none was seen in use.",
+        ]
     names = [*sweep.files, *(item.name for item in sweep.ipc)]
     return Incident(
         Kind.PURGE_PREVENTED,
         Severity.INFO,
-        f"logind would have purged the shared memory of uid {sweep.uid} after a logout. {outcome}",
+        [
+            f"logind would have purged the shared memory of uid {sweep.uid} after a logout. ",
+            *outcome,
+        ],
         "Nothing to do. What is left unused goes once the user's last process has ended.",
         uid=sweep.uid,
         mount=mount,

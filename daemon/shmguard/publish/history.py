@@ -287,7 +287,7 @@ class History:
             for one in incidents:
                 summary, body = (
                     one.summary and text.printable(one.summary),
-                    json.dumps(one.to_json()),
+                    json.dumps(one.to_record()),
                 )
                 number = db.execute(
                     "INSERT INTO incidents (time, kind, uid, summary, body) VALUES (?, ?, ?, ?, ?)",

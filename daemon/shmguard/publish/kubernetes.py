@@ -10,9 +10,10 @@ import ssl
 from pathlib import Path
 
 from shmguard.errors import ShmguardError
-from shmguard.model.kinds import Severity
+from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Json
-from shmguard.policy.notices import FOR_ADMINISTRATOR, Notice
+from shmguard.model.wording import FOR_ADMINISTRATOR
+from shmguard.policy.notices import Notice
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -27,12 +28,9 @@ class RefusedError(ShmguardError):
 def event(pod: str, uid: str, notice: Notice) -> Json:
     """`pod` is NAMESPACE/NAME."""
     namespace, _, name = pod.partition("/")
-    fix = (
-        f" Fix: {notice.advice}"[: _MESSAGE_CHARACTERS * 2 // 3]
-        if notice.advice not in notice.message
-        else ""
-    )
-    if "sudo " in notice.advice:
+    is_told = notice.kind == Kind.OUTGROWN  # its message has the fix
+    fix = "" if is_told else f" Fix: {notice.advice}"[: _MESSAGE_CHARACTERS * 2 // 3]
+    if notice.needs_root:
         fix += f"   ({FOR_ADMINISTRATOR})"
     message, room = notice.message, _MESSAGE_CHARACTERS - len(fix)
     node, time = socket.gethostname(), f"{notice.time[:19]}Z"

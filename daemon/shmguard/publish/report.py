@@ -3,10 +3,11 @@
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from shmguard import __version__, clock, text
 from shmguard.linux import ipc
+from shmguard.model import wording
 from shmguard.model.census import REST, MountCensus, total_by
 from shmguard.model.gauge import STEP_SECONDS, Gauge
 from shmguard.model.records import Json, Mount, MountId, Segment, State, label_json
@@ -19,11 +20,6 @@ from shmguard.watch.view import View
 TOP = 20
 
 _RATE_SECONDS = 5.0
-_PUBLIC = (  # the fields of an incident that go with its summary
-    *("id", "time", "kind", "severity", "mount", "scope", "cause", "figures", "forecast"),
-    *("scope_name", "count", "bytes", "repeats", "inferred"),
-)
-_LISTS = ("segments", "victims", "workloads", "workload_names", "workload_images")
 _WORKLOAD = ("workload", "workload_name", "workload_image")
 
 
@@ -31,23 +27,38 @@ def may_see(viewer: int, owner: int | None) -> bool:
     return viewer in (0, owner)
 
 
-def incident_for(viewer: int, incident: Json, summary: str | None = None) -> Json | None:
+def record_for(viewer: int, record: Json, summary: str | None = None) -> Json | None:
     """Another's incident is shown only as its summary, which names no segment or process."""
+    if may_see(viewer, record["uid"]):
+        return wording.for_owner(record, wording.Reader(viewer))
+    return wording.for_others(record, wording.Reader(viewer), summary) if summary else None
+
+
+def incident_for(viewer: int, record: Json, summary: str | None = None) -> Json | None:
+    own = record_for(viewer, record, summary)
+    return own and wording.shown(own)
+
+
+def segment_for(viewer: int, segment: Segment) -> Segment:
+    """/proc does not show what another user's process has open, or has made."""
     if viewer == 0:
-        return incident
-    if viewer == incident["uid"]:
-        return incident | {"victims": [v for v in incident["victims"] if v["uid"] == viewer]}
-    if summary is None:
-        return None
-    public = {key: incident[key] for key in _PUBLIC}
-    hidden: Json = dict.fromkeys(incident) | {key: [] for key in _LISTS}
-    fix = incident["advice"] if incident["uid"] is None else "Tell the node's administrator."
-    return hidden | public | {"message": text.printable(summary), "advice": fix}
+        return segment
+    creator = segment.creator if segment.creator and segment.creator.uid in (viewer, None) else None
+    holders = tuple(one for one in segment.holders if one.uid == viewer)
+    return replace(segment, holders=holders, creator=creator)
+
+
+def change_for(viewer: int, change: Json) -> Json:
+    reader = wording.Reader(viewer)
+    others = [
+        k for k in ("process", "creator") if change[k] and not reader.may_know_actor(change[k])
+    ]
+    return change | dict.fromkeys([*others, "pid"] if "process" in others else others)
 
 
 def conditions(view: View, viewer: int, only: Collection[MountId] | None = None) -> list[Json]:
     shown = (
-        incident_for(viewer, one.to_json(), one.summary)
+        incident_for(viewer, one.to_record(), one.summary)
         for one in view.conditions.active()
         if only is None or one.mount is None or one.mount.id in only
     )
@@ -99,7 +110,8 @@ def segments(view: View, viewer: int, only: Collection[MountId] | None = None) -
 
     tables = (counted.segments for counted in _counted(view, only))
     each = [map(table.__getitem__, table.largest_first(is_shown)) for table in tables]
-    return map(Segment.to_json, heapq.merge(*each, key=lambda segment: -segment.allocated))
+    merged = heapq.merge(*each, key=lambda segment: -segment.allocated)
+    return (segment_for(viewer, segment).to_json() for segment in merged)
 
 
 def owners(segments: Collection[Segment]) -> dict[str, Counter[object]]:
@@ -219,7 +231,8 @@ def _leftovers(view: View, viewer: int, only: Collection[MountId] | None) -> lis
 
 
 def status(view: View, viewer: int, only: Collection[MountId] | None = None) -> Json:
-    visible = [s for c in _counted(view, only) for s in c.summary if may_see(viewer, s.uid)]
+    every = (segment for counted in _counted(view, only) for segment in counted.summary)
+    visible = [segment_for(viewer, one) for one in every if may_see(viewer, one.uid)]
     processes = _processes(view, viewer, visible)
     single = (s for s in visible if s.count == 1 or s.name.endswith(REST))
     largest = heapq.nlargest(TOP, single, key=lambda segment: segment.allocated)

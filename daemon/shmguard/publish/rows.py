@@ -31,6 +31,7 @@ COLUMNS: dict[str, tuple[type | UnionType, ...]] = {
     "clock": (int, float, float, float),
 }
 _INCIDENT_KEYS = Incident(Kind.LEAK, Severity.INFO, "", "").to_json().keys()
+_WORDS: Json = Incident(Kind.LEAK, Severity.INFO, "", "").to_record()["words"]
 _PROCESS_KEYS = {"pid", "comm", "uid", "workload"}
 
 
@@ -75,6 +76,7 @@ def _incident(body: str) -> Json:
     processes = filter(None, [one["actor"], *one["victims"]])
     _require(one.keys() >= _INCIDENT_KEYS and all(p.keys() >= _PROCESS_KEYS for p in processes))
     _require(not any(_is_garbled(figure, one["kind"]) for figure in one["figures"]))
+    _require(one.get("words", _WORDS).keys() >= _WORDS.keys())
     text.epoch(one["time"])
     Severity(one["severity"])
     return one

@@ -187,6 +187,8 @@ class Queries:
         selection = Selection(since, kinds, uid, request.get("workload"), limit)
         for incident in self._events(selection, follow=bool(request.get("follow"))):
             shown = incident and report.incident_for(viewer, incident)
+            if shown and selection.workload and not spelling.affected(selection.workload, shown):
+                continue  # it is another's
             if shown and request.get("names"):
                 yield shown
                 yield from self._recorder.names(shown)
@@ -200,7 +202,7 @@ class Queries:
         last = recent[-1][0] if recent else 0
         with contextlib.suppress(sqlite3.Error):
             past += selection.stored_in(self._recorder.history)
-        past += filter(selection.fits, (incident.to_json() for _, incident in recent))
+        past += filter(selection.fits, (incident.to_record() for _, incident in recent))
         yield from selection.latest(past)
         seen = {incident["id"] for incident in past}
         while follow:
@@ -208,7 +210,11 @@ class Queries:
             yield None
             clock.sleep(_POLL_SECONDS)  # by then the recorder has them, with all their names
             for number, new in recent:
-                if number > last and new.id not in seen and selection.fits(shown := new.to_json()):
+                if (
+                    number > last
+                    and new.id not in seen
+                    and selection.fits(shown := new.to_record())
+                ):
                     yield shown
                 last = max(last, number)
 
@@ -227,6 +233,6 @@ class Queries:
                     and pid in (None, actor and actor.pid)
                     and uid in (None, change.uid, actor and actor.uid)
                 ):
-                    yield change.to_json()
+                    yield report.change_for(viewer, change.to_json())
             yield None
             clock.sleep(_POLL_SECONDS)

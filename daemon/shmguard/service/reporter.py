@@ -26,20 +26,6 @@ _HURRIED_SECONDS = 0.02
 log = logging.getLogger(__name__)
 
 
-def with_images(incident: Incident) -> Incident:
-    images = (f"{one.known_as or one} runs {one.image}" for one in incident.workloads if one.image)
-    if not (listed := text.listing(images)):
-        return incident
-    return replace(incident, message=f"{incident.message} Image: {listed}.")
-
-
-def with_user(incident: Incident) -> Incident:
-    if incident.uid is None or not (name := users.user_name(incident.uid)):
-        return incident
-    message = f"{incident.message} User: uid {incident.uid} ({name})."
-    return replace(incident, user=name, message=message)
-
-
 class Reporter:
     """Called from the event loop alone. Any thread may use `trail`, `record` and `recent`."""
 
@@ -123,7 +109,8 @@ class Reporter:
         return 1.0
 
     def _announce(self, incident: Incident) -> Incident:
-        incident = with_user(with_images(incident))
+        if incident.uid is not None:
+            incident = replace(incident, user=users.user_name(incident.uid))
         # A deletion can have any number of names. Only the history needs them all.
         brief = replace(incident, segments=dict(islice(incident.segments.items(), NAMES_KEPT)))
         with self._lock:

@@ -73,6 +73,33 @@ def test_one_user_cannot_get_anothers_names_from_any_command_or_port(daemon):
     assert (sandbox.shm / "vllm_offload_secret.mmap").exists()
 
 
+def test_her_own_incident_and_segments_do_not_name_who_else_held_them(daemon):
+    sandbox = daemon.host
+    hers = "os.umask(0); files = [open(name, 'w+b') for name in ('kept', 'removed')]"
+    start(sandbox, program(hers), uid=ALICE, cgroup="slurm/uid_1500/job_7")
+    his = """
+        ctypes.CDLL(None).prctl(15, b"secret-comm")
+        files = [open(name) for name in ("kept", "removed")]
+    """
+    start(sandbox, program(his), uid=BOB, cgroup="slurm/uid_1501/job_8")
+    sandbox.run("rm", "/dev/shm/removed")
+    assert "secret-comm" in daemon.wait_for_incident("foreign_unlink")["message"]
+
+    commands = [["status"], ["ls"], ["top"], ["events"], ["explain", "removed"], ["explain", "7"]]
+    for command in commands:
+        seen = daemon.cli(*command, "--json", uid=ALICE, check=True).stdout
+        assert "slurm:7" in seen
+        assert "secret" not in seen
+        assert "slurm:8" not in seen
+    (told,) = daemon.cli_json("events", uid=ALICE)
+    assert told["message"].startswith("rm (pid ")
+    assert "slurm:7 (python3" in told["message"]
+    assert "another workload" in told["message"]
+    assert daemon.cli_json("events", "--workload", "8", uid=ALICE) == []
+    holders = [daemon.cli_json("ls", uid=uid)[0]["holders"] for uid in (ALICE, 0)]
+    assert list(map(len, holders)) == [1, 2]
+
+
 def test_events_filters_and_follows(daemon):
     sandbox = daemon.host
     start(sandbox, holder("one"), uid=ALICE, cgroup="slurm/uid_1500/job_7")

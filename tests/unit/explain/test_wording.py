@@ -58,7 +58,7 @@ def reworded(incident, words):
 
 def without_words(answer):
     ties = [(one["source"], one["match"], one["incident"]) for one in answer["evidence"]]
-    return answer | {"cause": None, "advice": None, "evidence": ties}
+    return answer | {"cause": None, "advice": None, "evidence": ties, "terminal": None}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 from shmguard.cli import output
 from shmguard.explain.evidence import CAUSES, SYMPTOMS
+from shmguard.model import wording
 from shmguard.model.kinds import Kind, Severity, row
 from shmguard.paths import read_data
 from support import incidents
@@ -42,7 +43,7 @@ def test_each_kind_has_one_row():
 
 @pytest.mark.parametrize("kind", Kind)
 def test_a_row_is_whole_and_names_only_what_exists(kind):
-    assert REQUIRED <= row(kind).keys() <= REQUIRED | {"lasts", "figures"}
+    assert REQUIRED <= row(kind).keys() <= REQUIRED | {"lasts", "figures", "sudo", "sudo_on_host"}
     assert set(row(kind)["severities"]) <= set(Severity)
     for cause in row(kind)["causes"].values():
         assert cause.keys() <= OF_A_CAUSE
@@ -68,8 +69,18 @@ def test_the_rules_give_the_causes_and_figures_of_the_table():
         assert found == (set(row(kind)["causes"]), set(row(kind).get("figures", ()))), kind
 
 
+def test_the_tables_say_which_fixes_need_root():
+    for _, incident in incidents.from_every_rule():
+        record = incident.to_record()
+        assert wording.needs_root(record) == ("sudo " in record["advice"]), record["advice"]
+    for cause in CAUSES.values():
+        assert ("sudo" in cause) == ("sudo " in cause["fix"]), cause
+
+
 def test_a_message_says_what_a_posix_session_is():
-    messages = [incident.message for _, incident in incidents.from_every_rule("sid:2324")]
+    messages = [
+        incident.to_json()["message"] for _, incident in incidents.from_every_rule("sid:2324")
+    ]
     assert [message for message in messages if "sid:" in message] == []
     assert sum("POSIX session 2324" in message for message in messages) > 10
 

@@ -53,7 +53,7 @@ def test_the_new_size(memory_limit, grow_limit, after):
 )
 def test_growth_is_offered_only_where_it_would_have_happened(mount, size, offered):
     died = space.sigbus(mount, Gauge(Space(size, size, 0, 0), 0), Process(1))
-    added = grow.offer(died, Config()).advice.removeprefix(died.advice)
+    added = grow.offer(died, Config()).to_json()["advice"].removeprefix(died.advice)
     assert f"raised it to {offered} " in added if offered else added == ""
     assert bool(grow.plan(mount, size, Config(), RAM)) == bool(offered)
     assert grow.offer(died, Config(remedies_exclude=("*",))) == died

@@ -10,6 +10,7 @@ from shmguard.linux import slurm
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity, cause_row
 from shmguard.model.records import Workload
+from shmguard.model.wording import FOR_ADMINISTRATOR
 from shmguard.policy import leftovers, notices, remedies
 from shmguard.policy.notices import Finding
 from support.incidents import ALICE, from_every_rule
@@ -35,11 +36,12 @@ def test_each_cause_reaches_a_job_that_failed_with_its_fix(incident):
         incident = replace(incident, figures={**incident.figures, "ended_workload": "slurm:7"})
     found = told(incident, failed_since=0)
     output, comment = notices.as_output(found, "4211", "n1"), notices.as_comment(found, "n1", "")
-    assert incident.message[:30] in output
+    assert incident.to_json()["message"][:30] in output
     assert "Expect" not in output
-    assert f"Fix: {incident.advice}\n" in output
+    assert f"Fix: {incident.to_json()['advice']}\n" in output
     assert re.fullmatch(rf"shmguard: {incident.kind} on n1: .+ Fix: [^'\"\\|\n]+", comment)
     assert len(comment) <= 500
+    assert (FOR_ADMINISTRATOR in output) == ("sudo " in found[0].advice)
 
 
 def test_a_job_that_nothing_harmed_is_told_nothing():
@@ -56,8 +58,11 @@ def test_a_job_that_nothing_harmed_is_told_nothing():
 def test_a_fault_of_the_node_reaches_a_bystander_only_near_its_failure_and_without_names():
     full = first(Kind.SPACE_LOW)
     (one,) = told(full, job="slurm:42", uid=7, failed_since=full.time - 1)
-    assert "4211" in full.message
-    assert one.message == f"{full.summary} Other work had the largest share. {notices.PERHAPS}"
+    assert "4211" in full.to_json()["message"]
+    assert one.message == (
+        f"{full.summary} Jobs that have ended left 50.0 MiB. Other work had the largest share. "
+        f"{notices.PERHAPS}"
+    )
     assert told(full, job="slurm:42", failed_since=full.time + 1) == []
     roomy = replace(full, severity=Severity.WARNING, figures={"size_bytes": 2**30, "used_bytes": 1})
     assert told(roomy, job="slurm:42", failed_since=0) == []
@@ -67,7 +72,7 @@ def test_a_fault_of_the_node_reaches_a_bystander_only_near_its_failure_and_witho
 @pytest.mark.parametrize("reapable", [[True], [False], [True, False]])
 def test_a_job_that_filled_the_mount_is_not_told_that_ended_jobs_did(kind, reapable):
     plain = replace(first(kind), message="It is full.", advice="Enlarge it", figures={})
-    plain = replace(plain, summary=plain.summary and "Full.")
+    plain = replace(plain, summary=plain.summary and "Full.", leftovers=None, offers={})
 
     def left_by(name):
         left = [

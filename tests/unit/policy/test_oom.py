@@ -83,7 +83,7 @@ def judge(*usages, kill=KILL, finds_mounts=True):
 def test_a_pod_is_told_to_raise_the_size_that_the_kubelet_capped_and_its_limit():
     incident = judge(oom.Usage(NODE, GIB), oom.Usage(OWN, 200 * MIB, 190 * MIB, after=[]))
     assert (incident.mount, incident.inferred) == (OWN, False)
-    assert "outlive the kill and a restart" in incident.message
+    assert "outlive the kill and a restart" in incident.to_json()["message"]
     assert "sizeLimit: 1Gi" in incident.advice
     assert "resources.limits.memory to 1224Mi" in incident.advice
 
@@ -91,7 +91,7 @@ def test_a_pod_is_told_to_raise_the_size_that_the_kubelet_capped_and_its_limit()
 def test_unlinked_segments_are_not_said_to_outlive_the_kill():
     before = [segment(150 * MIB, state=State.UNLINKED)]
     incident = judge(oom.Usage(NODE, GIB, before=before, after=[]))
-    assert incident.message.endswith(
+    assert incident.to_json()["message"].endswith(
         "shared memory, mostly in /dev/shm. It has left no file there."
     )
 
@@ -114,7 +114,7 @@ def test_a_mount_that_was_never_found_is_a_guess_and_only_for_a_young_container(
     young = replace(KILL, began=1999)
     incident = judge(oom.Usage(NODE, GIB), kill=young)
     assert (incident.mount.scope, incident.inferred) == (POD.name, True)
-    assert "probably" in incident.message
+    assert "probably" in incident.to_json()["message"]
     assert judge(oom.Usage(NODE, GIB)) is None
     assert judge(oom.Usage(NODE, GIB), kill=young, finds_mounts=False) is None
 
@@ -128,7 +128,7 @@ def test_a_mount_that_was_watched_before_the_victim_began_has_missed_nothing():
 def test_a_full_mount_that_held_less_than_half_is_stated_as_a_part():
     incident = judge(oom.Usage(OWN, 64 * MIB, 64 * MIB))
     assert not incident.inferred
-    assert "at least 64.0 MiB of it in /dev/shm" in incident.message
+    assert "at least 64.0 MiB of it in /dev/shm" in incident.to_json()["message"]
 
 
 @pytest.mark.parametrize(

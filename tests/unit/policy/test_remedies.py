@@ -19,7 +19,7 @@ def parse(text):
 
 @pytest.mark.parametrize("remedy", Remedy)
 def test_the_line_that_an_offer_gives_turns_on_that_remedy_alone(remedy):
-    advice = remedies.offer(FULL, remedy, Config(), "helped").advice
+    advice = remedies.offer(FULL, remedy, Config(), "helped").to_json()["advice"]
     assert advice.startswith("Enlarge it. With `")
     assert advice.endswith("would have helped.")
     turned_on = parse(advice.split("`")[1])

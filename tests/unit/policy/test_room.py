@@ -48,7 +48,7 @@ def told(gauge, percent):
 
 
 def test_a_steady_rise_is_given_its_time():
-    assert "full in 10 s" in told(gauge_after(76, 77, 78, 79, 80), 80).message
+    assert "full in 10 s" in told(gauge_after(76, 77, 78, 79, 80), 80).to_json()["message"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_steady_rise_is_given_its_time():
 )
 def test_no_time_is_given_that_would_mislead(readings, reported):
     incident = told(gauge_after(*readings), reported)
-    assert "full in" not in incident.message
+    assert "full in" not in incident.to_json()["message"]
     assert incident.figures["seconds_until_full"] is None
 
 
@@ -104,7 +104,9 @@ def test_nobody_is_named_who_uses_less_than_the_unknown_part():
     found = space.running_out(
         MOUNT, gauge_after(90), reading(90), Severity.WARNING, None, used, Config()
     )
-    assert "used by user 1 with 700.0 MiB. Who uses 197.0 MiB" in found["bytes"].message
+    assert (
+        "used by user 1 with 700.0 MiB. Who uses 197.0 MiB" in found["bytes"].to_json()["message"]
+    )
 
 
 @pytest.mark.parametrize(("runtime", "stays"), [("podman", False), ("kubernetes", True)])
@@ -123,7 +125,7 @@ def test_an_ipc_limit_names_the_owner_and_does_not_flap():
         active = list(found.values())
         levels.append(active[0].severity if active else None)
         for incident in active:
-            assert f"Most belong to user 1501 with {count - 10}," in incident.message
+            assert f"Most belong to user 1501 with {count - 10}," in incident.to_json()["message"]
             assert "sysctl fs.mqueue.queues_max" in incident.advice
     warning, critical = Severity.WARNING, Severity.CRITICAL
     assert levels == [None, warning, warning, critical, critical, warning, None]
@@ -133,7 +135,7 @@ def test_empty_sysv_segments_are_not_said_to_free_nothing():
     segments = [IpcObject("shm", n, "0", 1500, 0, 0, ()) for n in range(4)]
     left = [LeftoverIpc(one, None, ended=True) for one in segments]
     found = ipc_limits.running_out(segments, {"shm_segments": 4}, Config(), reapable=left)
-    advice = found["shm_segments"].advice
+    advice = found["shm_segments"].to_json()["advice"]
     assert advice.startswith("sudo shmguard reap --user 1500 --now --apply   (frees them). ")
     assert "would have removed 4 segments" in advice
 

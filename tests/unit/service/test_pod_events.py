@@ -113,8 +113,8 @@ def test_a_long_message_leaves_room_for_the_fix(rig):
     assert rig.requests[0]["message"].endswith("... Fix: Stop it.")
 
 
-@pytest.mark.parametrize("advice", ["sudo shmguard guard on", "Stop it."])
-def test_an_event_says_whom_a_root_command_is_for(rig, advice):
-    rig.events.take(replace(incident(process(1)), advice=advice))
+@pytest.mark.parametrize("cause", ["logind", "unit_purge"])
+def test_an_event_says_whom_a_root_command_is_for(rig, cause):
+    rig.events.take(replace(incident(process(1)), kind=Kind.IPC_PURGE, cause=cause))
     rig.run(1)
-    assert ("administrator" in rig.requests[0]["message"]) == advice.startswith("sudo")
+    assert ("administrator" in rig.requests[0]["message"]) == (cause == "logind")

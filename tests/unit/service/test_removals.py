@@ -53,13 +53,13 @@ def test_a_logout_that_is_heard_late_belongs_to_its_purge(world):
     world.wait(2)
     world.logout_is_heard()
     world.wait(0.5)
-    assert ["last logout" in one.message for one in world.reported] == [True]
+    assert ["last logout" in one.to_json()["message"] for one in world.reported] == [True]
 
 
 def test_a_purge_is_reported_even_if_no_logout_is_heard(world):
     world.file_goes()
     world.wait(4)
-    assert ["last logout" in one.message for one in world.reported] == [False]
+    assert ["last logout" in one.to_json()["message"] for one in world.reported] == [False]
 
 
 def test_a_purge_of_sysv_objects_alone_is_reported_after_a_late_logout(world):
