@@ -26,6 +26,8 @@ BENCHMARKS = {
     "node": "node",
     "scale": "scale",
     "soak": "scale",
+    "lone_epilog": "crowded",
+    "memory": "crowded",
     "turnover": "turnover",
     "commands": "commands",
     "logscan": "logscan",

@@ -12,7 +12,7 @@ import os
 import signal
 import stat
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from shmguard import clock
 from shmguard.act import aside
@@ -23,6 +23,7 @@ from shmguard.model.records import Stamp
 
 CHANGED = "it was used or changed since it was listed"
 IN_USE = "it is in use"
+STOPPED = "the daemon was stopped"
 _NEEDS_LEASE = "That needs CAP_LEASE, which the Helm chart gives with remedies.reclaim"
 
 # An open that had found the name just before we moved it gets this long to reach the file.
@@ -183,7 +184,7 @@ class FileRemover:
                     return "it has files that were not listed"
         return None
 
-    def remove(self) -> None:
+    def remove(self, stopping: Callable[[], bool]) -> None:
         waiting: deque[tuple[float, list[str], str]] = deque()  # until when, and its new path
 
         def finish_first() -> None:
@@ -193,6 +194,9 @@ class FileRemover:
 
         try:
             for unit in self._units:
+                if stopping():
+                    self._outcome.kept |= dict.fromkeys(unit, STOPPED)
+                    continue
                 with self._keeping(unit, unit[0]):
                     parent, base = self._at(unit[0])
                     moved = _move_aside(parent, base, self._listed[unit[0]])

@@ -1,7 +1,7 @@
 """Carries out a deletion, for a sweep or a reap: checks it, records it, and then deletes."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from shmguard import text
@@ -14,9 +14,9 @@ from shmguard.model.incident import Incident
 from shmguard.model.records import NAMES_KEPT, IpcObject
 
 
-def _unused_ipc(listed: Iterable[IpcObject], holders: Holders, into: Outcome) -> list[IpcObject]:
+def _unused_ipc(listed: Sequence[IpcObject], holders: Holders, into: Outcome) -> list[IpcObject]:
     """`holders` must cover the device of the POSIX queues."""
-    present, unused = {item.name: item for item in ipc.objects()}, []
+    present, unused = {item.name: item for item in (ipc.objects() if listed else ())}, []
     blocked_on = cache(lambda: {name for pid in holders.table.by_pid for name in ipc.awaited(pid)})
     for item in listed:
         if (now := present.get(item.name)) is None:
@@ -33,7 +33,7 @@ def _unused_ipc(listed: Iterable[IpcObject], holders: Holders, into: Outcome) ->
     return unused
 
 
-def _remove_ipc(listed: Iterable[IpcObject], holders: Holders, into: Outcome) -> None:
+def _remove_ipc(listed: Sequence[IpcObject], holders: Holders, into: Outcome) -> None:
     for item in _unused_ipc(listed, holders, into):  # anew, as writing the record took time
         try:
             ipc.remove(item)
@@ -51,7 +51,11 @@ def _open(plan: Deletion, outcome: Outcome, stack: contextlib.ExitStack) -> File
 
 
 def carry_out(
-    plan: Deletion, holders: Holders, trail: Trail | None, describe: Callable[[Outcome], Incident]
+    plan: Deletion,
+    holders: Holders,
+    trail: Trail | None,
+    describe: Callable[[Outcome], Incident],
+    stopping: Callable[[], bool] = lambda: False,
 ) -> Outcome:
     """With no trail it is a dry run, and the outcome says what would be removed."""
     outcome = Outcome()
@@ -66,7 +70,7 @@ def carry_out(
         intent = _intent(plan, sizes)
         with trail.change(intent) as finish:
             if files:
-                files.remove()
+                files.remove(stopping)
             _remove_ipc(objects, holders, outcome)
             finish(describe(outcome) if outcome.removed else failed(intent, _why(sizes, outcome)))
     return outcome

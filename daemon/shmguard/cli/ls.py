@@ -1,3 +1,4 @@
+import json
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from shmguard.cli import options, output
 from shmguard.commands.node import Node
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.model.spelling import shown
+from shmguard.model.spool import Spool
 from shmguard.publish import usage
 
 _HEADER = (
@@ -31,6 +33,15 @@ def _row(segment: Json) -> list[object]:
     ]
 
 
+def _dump(segments: Spool) -> None:
+    """One list, as `output.dump` prints it, but a page at a time."""
+    before = "["
+    for page in segments.pages():
+        click.echo(before + json.dumps(page, indent=2)[1:-2], nl=False)
+        before = ","
+    click.echo("\n]" if segments else "[]")
+
+
 @click.command("ls")
 @options.paths
 @options.as_json
@@ -50,7 +61,7 @@ def command(
     asked_at = time.time()
     segments, age = Node(config_file, socket, paths).segments()
     if as_json:
-        output.dump(segments)
+        _dump(segments)
     else:
         output.table(_HEADER, map(_row, segments))
     # Not on stdout, where each line is a segment. Beside JSON, only as a warning.

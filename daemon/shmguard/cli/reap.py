@@ -7,9 +7,8 @@ from shmguard.cli import options, output
 from shmguard.commands import ask_reap
 from shmguard.commands.client import load_settings
 from shmguard.model import spelling
+from shmguard.model.order import Order
 from shmguard.model.records import Json
-from shmguard.policy.reap import Order
-from shmguard.watch.named import checked_paths
 
 
 def _row(orphan: Json) -> list[object]:
@@ -84,7 +83,11 @@ def command(
         raise click.BadParameter("expected a workload, such as slurm:4211", param_hint="--workload")
     if force and not workload:
         raise click.UsageError("--force goes with --workload")
-    config, directories = load_settings(config_file, socket, deletes=apply), checked_paths(paths)
+    config, directories = load_settings(config_file, socket, deletes=apply), list[str]()
+    if paths:
+        from shmguard.watch.named import checked_paths  # an epilog need not pay for it
+
+        directories = checked_paths(paths)
     if min_age is None and config_file:
         min_age = config.leak_min_age
     force = force or ask_reap.is_own_epilog(workload)
@@ -93,7 +96,7 @@ def command(
     for note in report["notes"]:
         output.note(note)
     if as_json:
-        output.dump(report)
+        output.dump(report | {"orphans": list(report["orphans"])})
     else:
         _show(report, workload)
         output.leftovers(report["leftovers"])

@@ -15,7 +15,6 @@ from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
 from shmguard.publish import protocol
 from shmguard.publish.query import is_served
-from shmguard.watch.named import identify
 
 _TIMEOUT_SECONDS = 15.0
 FRESH_SECONDS = 4.0  # how long the daemon may wait for a new census before it uses the last
@@ -77,7 +76,11 @@ def find_daemon(
     socket_path: Path | None, directories: Sequence[str] = (), timeout: float = _TIMEOUT_SECONDS
 ) -> Client | None:
     """The daemon, if one runs and watches all these directories."""
-    mounts = [identify(directory) for directory in directories] or None
+    mounts = None
+    if directories:
+        from shmguard.watch.named import identify  # an epilog need not pay for it
+
+        mounts = [identify(directory) for directory in directories]
     for path in [socket_path] if socket_path else [paths.SERVICE_SOCKET, paths.user_socket()]:
         if is_served(path):
             client = Client(path, mounts)

@@ -7,6 +7,7 @@ from pathlib import Path
 from shmguard.commands import snapshot
 from shmguard.commands.client import FRESH_SECONDS, find_daemon, load_settings
 from shmguard.model.records import Json
+from shmguard.model.spool import Spool
 from shmguard.publish import report
 from shmguard.watch.named import checked_paths
 from shmguard.watch.view import View
@@ -30,10 +31,11 @@ class Node:
             return dict(self.daemon.ask("status", wait=wait))
         return report.status(self.look(), os.geteuid())
 
-    def segments(self, wait: float = FRESH_SECONDS) -> tuple[list[Json], Json]:
+    def segments(self, wait: float = FRESH_SECONDS) -> tuple[Spool, Json]:
         """With their age."""
         if not self.daemon:
             view = self.look()
-            return list(report.segments(view, os.geteuid())), report.age(view)
-        age, *rows = self.daemon.stream("ls", wait=wait)
-        return rows, age
+            return Spool(report.segments(view, os.geteuid())), report.age(view)
+        # All are read before any is printed, as the daemon would not wait for a pager.
+        age = next(rows := self.daemon.stream("ls", wait=wait))
+        return Spool(rows), age

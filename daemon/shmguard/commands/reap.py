@@ -2,28 +2,49 @@
 
 import signal
 import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from shmguard import clock, text
 from shmguard.act import aside, remover
 from shmguard.act.audit import Trail
+from shmguard.act.remove_files import STOPPED
 from shmguard.commands.trail import open_trail
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.linux import leases
 from shmguard.model.census import Census
 from shmguard.model.deletion import Deletion, Outcome
-from shmguard.model.records import Json, label_json, workload_json
+from shmguard.model.order import Order
+from shmguard.model.records import Json, Mount, Workload, label_json, workload_json
+from shmguard.model.spool import Spool
 from shmguard.policy import reap
-from shmguard.policy.reap import Order
-from shmguard.watch import labels
+from shmguard.watch import job_names, labels
 from shmguard.watch.census import take_census
+from shmguard.watch.ledger import Ledger
 from shmguard.watch.mounts import MountFinder
+from shmguard.watch.opens import Opens
+from shmguard.watch.processes import Processes
+from shmguard.watch.sysv import IpcWatch
 
+_STAGE_SECONDS = 60.0
 _TIMES_ONLY = (
     "No daemon watches these files, so only their times tell whether they are used. Reading a "
     "file may move none of them."
 )
+
+
+@dataclass
+class Report:
+    head: Json  # all of `reap --json` but the orphans
+    orphans: Spool
+    removed: int
+    overstaying: set[Workload] = field(default_factory=set)  # ended by force, but with processes
+
+    def lines(self) -> Iterator[Json]:
+        yield self.head
+        yield from self.orphans
 
 
 def _row(deletion: Deletion, name: str, size: int, outcome: Outcome) -> Json:
@@ -41,30 +62,79 @@ def _row(deletion: Deletion, name: str, size: int, outcome: Outcome) -> Json:
     }
 
 
-def run(census: Census, config: Config, order: Order, trail: Trail) -> Json:
-    plan = reap.plan(census, config, order, clock.now_for_ages(order.age(config)))
-    rows, freed = list[Json](), 0
-    for deletion, sizes in zip(plan.deletions, plan.sizes, strict=True):
-        outcome = Outcome()
-        if order.apply:
+def _run(
+    census: Census, config: Config, order: Order, trail: Trail, stopping: Callable[[], bool]
+) -> Report:
+    plan = reap.plan(census, config, order, clock.now_for_ages(reap.min_age(order, config)))
+    rows, removed, freed = Spool(), 0, 0
+    for page in plan.deletions:
+        (deletion, sizes), outcome = page.unpack(), Outcome()
+        if order.apply and stopping():
+            outcome.kept = dict.fromkeys(sizes, STOPPED)
+        elif order.apply:
             describe = partial(reap.reaped, deletion, sizes)
-            outcome = remover.carry_out(deletion, census.holders, trail, describe)
-        rows += (_row(deletion, name, size, outcome) for name, size in sizes.items())
-        freed += outcome.freed
+            outcome = remover.carry_out(deletion, census.holders, trail, describe, stopping)
+        rows.extend(_row(deletion, name, size, outcome) for name, size in sizes.items())
+        removed, freed = removed + len(outcome.removed), freed + outcome.freed
     notes = list(map(text.printable, plan.notes))
     if rows and not order.apply and (why := leases.why_none()):
         notes.append(f"--apply would keep every file: {why}.")
-    return {
+    head = {
         "applied": order.apply,
         "workload": plan.workload and text.unicode(plan.workload.name),
-        "orphans": rows,
         "freed_bytes": freed,
         "leftovers": [one.to_json() for one in plan.staying],
         "notes": notes,
     }
+    return Report(head, rows, removed)
 
 
-def by_itself(directories: list[str], config: Config, order: Order) -> Json:
+def _passed_over(job: job_names.JobNames, census: Census) -> Iterator[str]:
+    count = 0
+    for device, inodes in job.of_unknown_maker.items():
+        is_held = census.holders.index().get(device, {}).__contains__
+        count += len(inodes) - sum(map(is_held, inodes))
+    if count:
+        segments = text.plural(count, "unused segment")
+        yield f"--workload passes over {segments} whose creator the daemon did not see."
+
+
+def in_daemon(
+    order: Order,
+    trail: Trail,
+    mounts: Sequence[Mount],
+    config: Config,
+    *,
+    ledger: Ledger,
+    ipc_watch: IpcWatch,
+    opens: Opens,
+    processes: Processes,
+    sysv: bool,
+    stopping: Callable[[], bool] = lambda: False,
+) -> Report:
+    """It blocks, and any number may run at once. Once `stopping` is true, no further file goes."""
+    job = job_names.find(order, mounts, ledger, config.families) if order.workload else None
+    census = take_census(
+        job.mounts if job else mounts,
+        config,
+        seconds=_STAGE_SECONDS,
+        entries={key: index.entries for key, index in dict(ledger.indexes).items()},
+        ipc_watch=ipc_watch,
+        opens=opens,
+        reap_ipc=sysv,
+        processes=processes if job else None,
+        only=job.names if job else None,
+    )
+    report = _run(census, config, order, trail, stopping)
+    if job and not order.now:
+        report.head["notes"] += _passed_over(job, census)
+    if order.workload and order.apply and order.force:
+        lives = reap.lives_of(census, order.workload)
+        report.overstaying = set(filter(census.holders.table.members, lives))
+    return report
+
+
+def by_itself(directories: list[str], config: Config, order: Order) -> Report:
     if order.workload and not order.now:
         raise ShmguardError("--workload needs a daemon that watched the job, and none answers")
     mounts, trail = MountFinder(directories).find().mounts.values(), open_trail(None)
@@ -73,7 +143,8 @@ def by_itself(directories: list[str], config: Config, order: Order) -> Json:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         for mount in mounts:
             aside.restore(mount, trail)
-    census = take_census(mounts, config, seconds=60, reap_ipc=not directories)
+    census = take_census(mounts, config, seconds=_STAGE_SECONDS, reap_ipc=not directories)
     labels.wait()
-    report = run(census, config, order, trail)
-    return report | {"notes": [_TIMES_ONLY, *report["notes"]] if report["orphans"] else []}
+    report = _run(census, config, order, trail, lambda: False)
+    report.head["notes"] = [_TIMES_ONLY, *report.head["notes"]] if report.orphans else []
+    return report

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from shmguard import clock
@@ -154,40 +154,55 @@ def open_below(top: int, path: str) -> int:
     return fd
 
 
+_Found = tuple[str, os.stat_result, int | None]  # the descriptor is a directory's
+
+
 @dataclass
 class Walk:
-    """Iterates over (name, status, descriptor if it is a directory), parents first."""
+    """Iterates over each path with its status, parents first."""
 
     top: int
-    prefix: str = ""
+    only: Collection[str] | None = None  # these paths, and all below them
     deadline: float = float("inf")  # on the monotonic clock
     unread: set[str] = field(default_factory=set)  # top-level names with parts that were not read
     cut_short: bool = False
 
-    def __iter__(self) -> Iterator[tuple[str, os.stat_result, int | None]]:
+    def __iter__(self) -> Iterator[_Found]:
         with closing(open_directory(self.top)) as fd:
-            yield from self._below(fd, self.prefix, os.fstat(fd).st_dev)
+            device = os.fstat(fd).st_dev
+            if self.only is None:
+                yield from self._below(fd, "", device)
+            for path in sorted(self.only or ()):
+                directory, _, base = path.rpartition("/")
+                try:
+                    with closing(open_below(fd, directory)) as parent:
+                        yield from self._at(parent, base, path, device)
+                except OSError as error:
+                    self._failed(path, error)
 
-    def _below(
-        self, fd: int, prefix: str, device: int
-    ) -> Iterator[tuple[str, os.stat_result, int | None]]:
+    def _failed(self, path: str, error: OSError) -> None:
+        if error.errno not in NOT_OURS:
+            self.unread.add(path.partition("/")[0])
+
+    def _below(self, fd: int, prefix: str, device: int) -> Iterator[_Found]:
         with os.scandir(fd) as entries:
             for entry in entries:
                 if clock.now() > self.deadline:
                     self.cut_short = True
                     return
-                name = prefix + entry.name
                 try:
-                    if not entry.is_dir(follow_symlinks=False):
-                        status = entry.stat(follow_symlinks=False)
-                        if status.st_dev == device and not stat.S_ISDIR(status.st_mode):
-                            yield name, status, None
-                    elif is_too_deep(name):
-                        self.unread.add(name.partition("/")[0])
-                    else:
-                        with closing(open_directory(fd, entry.name)) as directory:
-                            yield name, os.fstat(directory), directory
-                            yield from self._below(directory, name + "/", device)
+                    yield from self._at(fd, entry.name, prefix + entry.name, device)
                 except OSError as error:
-                    if error.errno not in NOT_OURS:
-                        self.unread.add(name.partition("/")[0])
+                    self._failed(prefix + entry.name, error)
+
+    def _at(self, parent: int, base: str, path: str, device: int) -> Iterator[_Found]:
+        status = os.lstat(base, dir_fd=parent)
+        if not stat.S_ISDIR(status.st_mode):
+            if status.st_dev == device:
+                yield path, status, None
+        elif is_too_deep(path):
+            self.unread.add(path.partition("/")[0])
+        else:
+            with closing(open_directory(parent, base)) as directory:
+                yield path, os.fstat(directory), directory
+                yield from self._below(directory, path + "/", device)

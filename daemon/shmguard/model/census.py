@@ -2,7 +2,7 @@
 
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal, NamedTuple, TypeVar
@@ -107,9 +107,9 @@ class MountCensus:
     filled_since: int = 0  # bytes, between the readings of `space` and of `memory`
     quotas: list[UserQuota] = field(default_factory=list)  # of the segments' owners
     bytes: dict[State, int] = field(default_factory=dict)
-    recorded: dict[int, Entry] = field(default_factory=dict)  # by inode, until `shared` is known
+    recorded: list[Entry | None] = field(default_factory=list)  # by row, until `shared` is known
     shared: dict[int, float] = field(default_factory=dict)  # seconds since another job's use
-    quiet: dict[int, Quiet] = field(default_factory=dict)  # of possible orphans, by inode
+    quiet: Mapping[int, Quiet] = field(default_factory=dict)  # of possible orphans, by inode
     families: set[str] = field(default_factory=set)
 
     @property

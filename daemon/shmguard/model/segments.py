@@ -2,13 +2,14 @@
 
 import struct
 from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shmguard.model.records import Left, Mount, Origin, Process, Segment, Stamp, State
 
-_ROW = struct.Struct("=QII3qQII")  # a Stamp, the size, and where the name starts and ends
+_ROW = struct.Struct("=H3qQIH")  # the mode, the times, the size, and the name's start and length
 _LONGEST_NS = 2**63 - 1  # an owner can set any time
 
 
@@ -33,6 +34,24 @@ def _clamped(nanoseconds: int) -> int:
     return max(-_LONGEST_NS, min(nanoseconds, _LONGEST_NS))
 
 
+def _sorted_rows(keys: Iterable[tuple[int, int]]) -> list[int]:
+    """Each row is packed below its key, which takes half the memory of sorting by key."""
+    return sorted(key << 32 | row for row, key in keys)
+
+
+class InodeIndex:
+    """Tells at which place in a sequence an inode came, in a tenth of a dict's memory."""
+
+    def __init__(self, inodes: Iterable[int] = ()) -> None:
+        packed = _sorted_rows(enumerate(inodes))
+        self.inodes = array("Q", (one >> 32 for one in packed))
+        self.rows = array("I", (one % 2**32 for one in packed))
+
+    def row(self, inode: int) -> int | None:
+        at = bisect_left(self.inodes, inode)
+        return self.rows[at] if at < len(self.inodes) and self.inodes[at] == inode else None
+
+
 class SegmentTable:
     def __init__(self, mount: Mount) -> None:
         self.mount = mount
@@ -46,20 +65,22 @@ class SegmentTable:
     def add(self, name: str, alike: Traits, stamp: Stamp, size: int, allocated: int) -> None:
         start = len(self._names)
         self._names += name.encode(errors="surrogateescape")
-        rest = size, start, len(self._names)
+        rest = size, start, len(self._names) - start
         try:
-            self._rows += _ROW.pack(*stamp, *rest)
+            self._rows += _ROW.pack(*stamp[2:], *rest)
         except struct.error:  # it then differs from the file's, so the file is never removed
-            self._rows += _ROW.pack(*stamp[:3], *map(_clamped, stamp[3:]), *rest)
+            self._rows += _ROW.pack(stamp.mode, *map(_clamped, stamp[3:]), *rest)
         self.inodes.append(stamp.inode)
         self.allocated.append(allocated)
         self.traits.append(alike)
 
     def __getitem__(self, row: int) -> Segment:
-        *stamp, size, start, end = _ROW.unpack_from(self._rows, row * _ROW.size)
-        alike, name = self.traits[row], self._names[start:end].decode(errors="surrogateescape")
+        *times, size, start, length = _ROW.unpack_from(self._rows, row * _ROW.size)
+        name = self._names[start : start + length].decode(errors="surrogateescape")
+        alike = self.traits[row]
+        stamp = Stamp(self.inodes[row], alike.uid, *times)
         return Segment(
-            *(self.mount, name, alike.family, Stamp(*stamp), alike.gid, size, self.allocated[row]),
+            *(self.mount, name, alike.family, stamp, alike.gid, size, self.allocated[row]),
             *(alike.state, alike.holders, alike.creator, alike.inferred, alike.ended),
             left=alike.left,
         )
@@ -75,8 +96,10 @@ class SegmentTable:
         """Files only."""
         wanted = {name.encode(errors="surrogateescape") for name in names}
         if any(name in self._names for name in wanted):  # spares most tables the search below
-            for row, (*_, start, end) in enumerate(_ROW.iter_unpack(self._rows)):
-                if bytes(self._names[start:end]) in wanted and _is_file(self.traits[row]):
+            for row, (*_, start, length) in enumerate(_ROW.iter_unpack(self._rows)):
+                if bytes(self._names[start : start + length]) in wanted and _is_file(
+                    self.traits[row]
+                ):
                     yield self[row]
 
     def mark(self, rows: Iterable[int], **changes: Any) -> None:
@@ -88,7 +111,8 @@ class SegmentTable:
             )
 
     def largest_first(self, wanted: Callable[[Traits], bool]) -> "array[int]":
-        return array("I", sorted(self.rows(wanted), key=self.allocated.__getitem__, reverse=True))
+        packed = _sorted_rows((row, -self.allocated[row]) for row in self.rows(wanted))
+        return array("I", (one % 2**32 for one in packed))
 
     def summary(self, most_single: int) -> list[Segment]:
         """The largest files, and the largest of each sort. One more record sums up each sort."""

@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import inf
 
 from shmguard.model.census import LeftoverIpc, MountCensus
@@ -140,6 +141,9 @@ class OrphanRule:
         return in_directory or self.is_candidate(alike)
 
     def rows(self, counted: MountCensus) -> Iterator[int]:
+        return chain.from_iterable(self.units(counted))
+
+    def units(self, counted: MountCensus) -> Iterator[list[int]]:
         """The orphans of one mount. A directory goes whole, or not at all."""
         segments, partly_listed, spoilt = counted.segments, counted.partly_listed, set[str]()
         trees: dict[str, list[int]] = {}
@@ -152,14 +156,14 @@ class OrphanRule:
             )
             if "/" not in segment.name and not stat.S_ISDIR(segment.stamp.mode):
                 if fits:
-                    yield row
+                    yield [row]
                 continue
             top = self.families.by_name[segment.family].top_of(segment.name)
             members = trees.setdefault(top, [])
             members.append(row)
             if not fits or segments.traits[members[0]].uid != segment.uid:
                 spoilt.add(top)
-        yield from (row for top, members in trees.items() if top not in spoilt for row in members)
+        yield from (members for top, members in trees.items() if top not in spoilt)
 
     def ipc(self, leftovers: Iterable[LeftoverIpc]) -> list[LeftoverIpc]:
         return [

@@ -1,53 +1,68 @@
 """Plans a reap: which orphans go, or why none may."""
 
-from collections.abc import Collection
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from shmguard import text
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.model import spelling
-from shmguard.model.census import Census, MountCensus
+from shmguard.model.census import Census, LeftoverIpc, MountCensus
 from shmguard.model.deletion import Deletion, Outcome, trees
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
-from shmguard.model.records import NAMES_KEPT, Left, State, Workload
+from shmguard.model.order import Order
+from shmguard.model.records import NAMES_KEPT, Left, Workload
+from shmguard.model.segments import SegmentTable
 from shmguard.policy import leftovers, remedies
 from shmguard.policy.keep import keeps_ipc
 from shmguard.policy.leftovers import Leftover
 from shmguard.policy.orphans import OrphanRule
 
 WATCH_SECONDS = 3.0  # before a reclaim: a job that was waiting for the ended one gets to open it
+NAMES_A_PAGE = 5000  # a larger reap is checked, recorded and carried out in parts
 
 
 @dataclass(frozen=True)
-class Order:
-    """What `shmguard reap` was asked for."""
+class Page:
+    """Some of one user's orphans in one place. They stay packed until their turn."""
 
-    apply: bool = False
-    uid: int | None = None
-    workload: str | None = None  # as it was typed
-    min_age: float | None = None
-    keep: tuple[str, ...] = ()  # beside the configured ones
-    force: bool = False
-    now: bool = False  # no wait for what no other job has used or was meant to
-    reclaim: bool = False  # the remedy's own reap, which nobody asked for
+    cause: str
+    uid: int
+    segments: SegmentTable | None = None
+    rows: Sequence[int] = ()
+    ipc: Sequence[LeftoverIpc] = ()
 
-    @property
-    def cause(self) -> str:
-        return Remedy.RECLAIM if self.reclaim else "reap"
-
-    def age(self, config: Config) -> float:
-        return config.leak_min_age if self.min_age is None else self.min_age
+    def unpack(self) -> tuple[Deletion, dict[str, int]]:
+        """With the orphans to list, and their bytes."""
+        if self.segments is None:
+            objects = [item.object for item in self.ipc]
+            creators = {item.object.name: item.creator for item in self.ipc}
+            sizes = {item.name: item.size for item in objects}
+            return Deletion(self.cause, self.uid, None, {}, objects, creators), sizes
+        own = [self.segments[row] for row in self.rows]
+        files, creators = {s.name: s.stamp for s in own}, {s.name: s.creator for s in own}
+        filled = {top for top, *below in trees(files) if below}
+        sizes = {s.name: s.allocated for s in own if s.name not in filled}
+        return Deletion(self.cause, self.uid, self.segments.mount, files, (), creators), sizes
 
 
 @dataclass(frozen=True)
 class Plan:
-    deletions: list[Deletion]
-    sizes: list[dict[str, int]]  # for each deletion, the orphans to list and their bytes
-    notes: list[str]
-    workload: Workload | None = None  # the one that the order means, if it is known
+    workload: Workload | None  # the one that the order means, if it is known
+    deletions: list[Page] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     staying: list[Leftover] = field(default_factory=list)  # of ended workloads, and not taken
+
+
+def min_age(order: Order, config: Config) -> float:
+    return config.leak_min_age if order.min_age is None else order.min_age
+
+
+def _cause(order: Order) -> str:
+    return Remedy.RECLAIM if order.reclaim else "reap"
 
 
 def lives_of(census: Census, typed: str) -> set[Workload]:
@@ -78,17 +93,6 @@ def _still_running(census: Census, workload: Workload) -> str | None:
     )
 
 
-def _of_unknown_creator(census: Census, config: Config) -> int:
-    reapable = {name for name, family in config.families.by_name.items() if family.reap}
-    return sum(
-        segment.count
-        for segment in census.summary
-        if segment.family in reapable
-        and segment.state in (State.IDLE, State.ORPHANED)
-        and (segment.creator is None or segment.inferred)
-    )
-
-
 def _for_reclaim(rule: OrphanRule, config: Config, mounts_owner: Workload | None) -> OrphanRule:
     def spares(maker: Workload | None) -> bool:
         concerned = list(filter(None, (maker, mounts_owner)))
@@ -108,22 +112,17 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
         unseen = "; ".join(census.blind_spots)
         raise ShmguardError(f"nothing is reaped after an incomplete scan. Not seen: {unseen}")
     lives = lives_of(census, order.workload) if order.workload else None
-    found = Plan([], [], [], next(iter(lives or ()), None))
+    found = Plan(next(iter(lives or ()), None))
     running = found.workload and _still_running(census, found.workload)
     if running and not (order.force or order.now):  # --now takes only what has ended
         if order.apply:
             raise ShmguardError(running)
         found.notes.append(f"--apply would refuse: {running}")
-    if order.workload and not order.now and (unknown := _of_unknown_creator(census, config)):
-        found.notes.append(
-            f"--workload passes over {text.plural(unknown, 'unused segment')} whose creator the "
-            "daemon did not see."
-        )
     # The census has marked its leftovers by the configured patterns, so only others need a pass.
-    order = replace(order, keep=tuple(one for one in order.keep if one not in config.leak_keep))
+    order = order._replace(keep=tuple(one for one in order.keep if one not in config.leak_keep))
     keep = (*config.leak_keep, *order.keep)
     rule = OrphanRule(
-        *(config.families, now, order.age(config), keep, lives),
+        *(config.families, now, min_age(order, config), keep, lives),
         forced=order.force,
         at_once=order.now or lives is not None,
         on_request=order.now and not order.reclaim,
@@ -145,16 +144,19 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
 
 
 def _add_files(found: Plan, counted: MountCensus, rule: OrphanRule, order: Order) -> None:
-    segments, rows = counted.segments, dict.fromkeys(rule.rows(counted))
-    orphans = [segments[row] for row in rows]
-    for uid in sorted({s.uid for s in orphans if order.uid in (None, s.uid)}):
-        own = [segment for segment in orphans if segment.uid == uid]
-        files, creators = {s.name: s.stamp for s in own}, {s.name: s.creator for s in own}
-        found.deletions.append(Deletion(order.cause, uid, counted.mount, files, (), creators))
-        filled = {top for top, *below in trees(files) if below}
-        found.sizes.append({s.name: s.allocated for s in own if s.name not in filled})
+    segments, taken = counted.segments, bytearray(len(counted.segments))
+    pages: defaultdict[int, list[array[int]]] = defaultdict(lambda: [array("I")])  # by uid
+    for unit in rule.units(counted):
+        own = pages[segments.traits[unit[0]].uid]
+        if len(own[-1]) >= NAMES_A_PAGE:
+            own.append(array("I"))
+        own[-1].extend(unit)
+        for row in unit:
+            taken[row] = True
+    for uid in sorted(uid for uid in pages if order.uid in (None, uid)):
+        found.deletions.extend(Page(_cause(order), uid, segments, rows) for rows in pages[uid])
     left = segments.rows(lambda alike: bool(alike.left) and not alike.is_directory)
-    staying, kept = [row for row in left if row not in rows], set[int]()
+    staying, kept = array("I", (row for row in left if not taken[row])), set[int]()
     if staying and order.keep:
         new_rule = OrphanRule(rule.families, rule.now, 0, order.keep)
         kept = set(staying).difference(new_rule.rows(counted))
@@ -166,9 +168,7 @@ def _add_ipc(found: Plan, census: Census, rule: OrphanRule, order: Order) -> Non
     taken = rule.ipc(census.leftover_ipc)
     for uid in sorted({i.object.uid for i in taken if order.uid in (None, i.object.uid)}):
         items = [item for item in taken if item.object.uid == uid]
-        objects, creators = [i.object for i in items], {i.object.name: i.creator for i in items}
-        found.deletions.append(Deletion(order.cause, uid, None, {}, objects, creators))
-        found.sizes.append({item.name: item.size for item in objects})
+        found.deletions.append(Page(_cause(order), uid, ipc=items))
     reapable = {item for item in census.reapable_ipc if not keeps_ipc(order.keep, item.object)}
     found.staying.extend(leftovers.in_sysv(reapable - set(taken)))
 

@@ -1,5 +1,6 @@
 """Takes the census in a thread, and draws what follows from it."""
 
+import contextlib
 import os
 import threading
 from collections import Counter
@@ -9,17 +10,17 @@ from typing import NamedTuple
 
 from shmguard import clock
 from shmguard.act import aside, sweep
-from shmguard.commands import reap
+from shmguard.commands.reap import Report, in_daemon
 from shmguard.commands.snapshot import Exposure
 from shmguard.linux import ipc
 from shmguard.logind.bus import ask_logind
 from shmguard.model.census import Census
 from shmguard.model.kinds import Kind
-from shmguard.model.records import Json, MountId, State, Workload
+from shmguard.model.order import Order
+from shmguard.model.records import MountId, State, Workload
 from shmguard.policy import leaks, quotas, space
 from shmguard.policy.conditions import Problems
 from shmguard.policy.exposure import is_purgeable
-from shmguard.policy.reap import Order, lives_of
 from shmguard.policy.stuck import StuckExits
 from shmguard.publish.history import Peak
 from shmguard.service.census_schedule import ROOT, CensusSchedule, Turn
@@ -38,7 +39,6 @@ from shmguard.watch.view import View
 
 WALK_SECONDS = 20.0
 
-_GATHER_SECONDS, _GATHER_ROUNDS = 0.15, 6
 _SMALL_BYTES = 16 * 2**20
 # For exit checks of processes that are not suspect.
 _PERIODIC_EXITS_CPU_SECONDS, _ROOTS_EXITS_CPU_SECONDS = 0.02, 0.25
@@ -47,13 +47,6 @@ _PERIODIC_EXITS_CPU_SECONDS, _ROOTS_EXITS_CPU_SECONDS = 0.02, 0.25
 class Scope(NamedTuple):
     mounts: Collection[MountId] | None  # None for all
     sysv: bool  # whether SysV segments may be orphans
-
-
-class _Proof(NamedTuple):
-    """A census that has read every process anew. No other licenses a deletion."""
-
-    census: Census
-    scope: Scope
 
 
 def _orphans(census: Census) -> set[tuple[MountId, int]]:
@@ -92,7 +85,7 @@ class CensusLoop:
         self._node_lock, self._reporter, self._recorder = node_lock, reporter, recorder
         self._whole_node = whole_node
         self._stuck, self._exposure = StuckExits(), Exposure()
-        self._opens, self._restored = Opens(), False
+        self._opens, self._restored = Opens(), threading.Event()
         self.scanner, self._exit_checks, self._schedule = (
             Processes(),
             ExitChecks(),
@@ -100,8 +93,6 @@ class CensusLoop:
         )
         self._unexplained: dict[MountId, int] = {}  # the least since every process was up to date
         self._reaping = threading.Lock()
-        self._reapers: list[Order] = []  # that wait for the lock, or have it
-        self._proof: _Proof | None = None
         self.listeners: list[Callable[[Census], None]] = []  # called in the event loop
         self.worker = Worker(loop.parts, "census", self._step, rest=lambda cost: min(cost, 0.5))
 
@@ -177,12 +168,11 @@ class CensusLoop:
         for mount in self._view.found.mounts.values() if os.geteuid() == 0 else ():
             if (names := aside.restore(mount, trail)) and is_purgeable(mount):
                 sweep.note_put_back(mount, names)
-        self._restored = True
+        self._restored.set()
 
     def _step(self) -> float:
-        if not self._restored:
-            with self._reaping:
-                self._restore()
+        if not self._restored.is_set():
+            self._restore()
         if left := self._schedule.seconds_left():
             return left
         turn, began, cpu = self._schedule.begin(), clock.now(), clock.cpu()
@@ -222,45 +212,26 @@ class CensusLoop:
             listener(census)
         self._recorder.add_peaks(peaks)
 
-    def _gather(self) -> None:
-        """The epilogs of jobs that end together come in a burst. This waits for its end."""
-        for _ in range(_GATHER_ROUNDS):
-            waiting = len(self._reapers)
-            clock.sleep(_GATHER_SECONDS)
-            if len(self._reapers) == waiting:
-                return
-
-    def _prove(self, scope: Scope, asked_at: float) -> Census:
-        """A census that began after the request. All who waited for the lock meanwhile share it."""
-        proof = self._proof
-        if not (proof and proof.scope == scope and proof.census.started > asked_at):
-            proof = self._proof = None  # it is large
-            self._gather()
-            proof = self._proof = _Proof(self._take(scope, Processes(), EVERYONE), scope)
-        return proof.census
-
-    def reap(self, order: Order, only: Collection[MountId] | None, requested_by: str) -> Json:
+    def reap(self, order: Order, only: Collection[MountId] | None, requested_by: str) -> Report:
         """Not from the loop."""
         return self.reap_in(Scope(only, sysv=only is None), order, requested_by)
 
-    def reap_in(self, scope: Scope, order: Order, requested_by: str) -> Json:
-        asked_at = clock.now()
-        self._reapers.append(order)
-        with self._reaping:
-            try:
-                return self._reap(self._prove(scope, asked_at), order, requested_by)
-            finally:
-                self._reapers.remove(order)
-                if not self._reapers:
-                    self._proof = None
-
-    def _reap(self, census: Census, order: Order, requested_by: str) -> Json:
-        if order.workload and order.apply and order.force:
-            members = census.holders.table.members
-            if left := set(filter(members, lives_of(census, order.workload))):
-                self._stuck.note_ended(left)
-                self.wake()  # starts their clock
-        report = reap.run(census, self._view.config, order, self._reporter.trail(requested_by))
-        if any(orphan["removed"] for orphan in report["orphans"]):
+    def reap_in(self, scope: Scope, order: Order, requested_by: str) -> Report:
+        self._restored.wait()
+        with contextlib.nullcontext() if order.workload else self._reaping:
+            only, found = scope.mounts, self._view.found
+            report = in_daemon(
+                order,
+                self._reporter.trail(requested_by),
+                [mount for key, mount in found.mounts.items() if only is None or key in only],
+                self._view.config,
+                ledger=self._ledger,
+                ipc_watch=self._ipc,
+                opens=self._opens,
+                processes=self.scanner,
+                sysv=self._whole_node and scope.sysv,
+            )
+        self._stuck.note_ended(report.overstaying)
+        if report.removed or report.overstaying:
             self.wake()
         return report

@@ -17,9 +17,9 @@ from shmguard.explain.logscan import MAX_MENTIONED, MAX_NAMES
 from shmguard.model import spelling
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
+from shmguard.model.order import Order
 from shmguard.model.records import Json, MountId
 from shmguard.policy import exposure, peaks
-from shmguard.policy.reap import Order
 from shmguard.publish import report
 from shmguard.service.census_loop import CensusLoop
 from shmguard.service.config_file import ConfigFile
@@ -166,7 +166,8 @@ class Queries:
     def _op_reap(self, request: Json, viewer: int) -> Iterator[Json]:
         if viewer != 0:
             raise ShmguardError("only root can have the daemon reap")
-        yield self._census_loop.reap(Order(**request["order"]), _only(request), request["by"])
+        order = Order(**request["order"])
+        yield from self._census_loop.reap(order, _only(request), request["by"]).lines()
 
     def _op_record(self, request: Json, viewer: int) -> Iterator[bool]:
         if viewer != 0:

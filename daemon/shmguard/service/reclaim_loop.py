@@ -4,6 +4,7 @@ from itertools import islice
 from math import inf
 
 from shmguard import clock
+from shmguard.model.order import Order
 from shmguard.model.records import MountId, Process
 from shmguard.policy import reap
 from shmguard.policy import reclaim as rules
@@ -15,7 +16,7 @@ from shmguard.watch.ledger import Ledger
 from shmguard.watch.processes import Processes
 from shmguard.watch.view import View
 
-_ORDER = reap.Order(apply=True, now=True, reclaim=True)
+_ORDER = Order(apply=True, now=True, reclaim=True)
 _LOOK_SECONDS = 1.0
 # A mount can be short of room for days. With no sign of a change, counts take 1% of a core.
 _RECOUNT_SECONDS, _RECOUNT_SHARE = 4.0, 0.01
@@ -73,7 +74,7 @@ class ReclaimLoop:
         # This count proves nothing. It only tells whether a proof is worth its cost.
         if census.complete and reap.plan(census, config, _ORDER, now).deletions:
             report = self._census_loop.reap_in(scope, _ORDER, "the daemon (remedies.reclaim)")
-            if any(orphan["removed"] for orphan in report["orphans"]):
+            if report.removed:
                 self._relieved_at |= dict.fromkeys(census.mounts, clock.now())
         pause = max(_RECOUNT_SECONDS, (clock.now() - began) / _RECOUNT_SHARE)
         self._recount_at = min(watched_at, began + min(pause, _LONGEST_PAUSE_SECONDS))

@@ -2,7 +2,7 @@
 
 import contextlib
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -10,6 +10,7 @@ from shmguard import clock, text
 from shmguard.config import Config
 from shmguard.linux import cgroups, ipc, tree
 from shmguard.model.census import Census, LeftoverIpc, MountCensus
+from shmguard.model.families import Families
 from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.records import (
     NAMES_SHOWN,
@@ -121,16 +122,24 @@ def _leftover(item: IpcObject, watch: IpcWatch, table: ProcessTable) -> Leftover
     return LeftoverIpc(item, creator, ended, clock.now() - shared_at)
 
 
-def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens) -> None:
+def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens, *, whole: bool) -> None:
     candidates = counted.segments.select(rule.is_candidate)
     files = ((s.name, s.stamp) for s in candidates if stat.S_ISREG(s.stamp.mode))
     slack = min(_LONGEST_UNWATCHED_SECONDS, rule.min_age / 10)
-    counted.quiet = opens.look(counted.mount.id, counted.mount, files, slack)
+    counted.quiet = opens.look(counted.mount.id, counted.mount, files, slack, whole=whole)
 
 
 def _note_holders(counted: MountCensus, holders: Holders) -> None:
     """Adds to the segments' records what no event tells: a mapping, and a hold that lasts."""
-    mount, recorded, now = counted.mount, counted.recorded, clock.now()
+    mount, now = counted.mount, clock.now()
+    by_inode, recorded = holders.index().get(mount.device, {}), dict[int, Entry]()
+    # Held files that the walk did not list come last, and have no record.
+    for inode, one in zip(counted.segments.inodes, counted.recorded, strict=False):
+        if one and one.life and inode in by_inode:
+            recorded[inode] = one
+        if one and one.life and one.life.shared_at:
+            counted.shared[inode] = now - one.life.shared_at
+    counted.recorded = []
     for pid, held in holders.by_pid.items() if recorded else ():
         holder, mapped = holders.table.by_pid[pid], set(held.mapped.get(mount.device, ()))
         for inode in held.inodes.get(mount.device, ()):
@@ -138,9 +147,7 @@ def _note_holders(counted: MountCensus, holders: Holders) -> None:
                 entry.life.mapped |= inode in mapped
                 maker = entry.maker
                 if maker and maker.pid != pid and is_outsider(holder, maker, mount):
-                    entry.life.shared_at = now
-    times = ((inode, one.life and one.life.shared_at) for inode, one in recorded.items())
-    counted.shared, counted.recorded = {inode: now - at for inode, at in times if at}, {}
+                    entry.life.shared_at, counted.shared[inode] = now, 0
 
 
 def _is_unheld(alike: Traits) -> bool:
@@ -170,6 +177,20 @@ def _mark_leftovers(counted: MountCensus, rule: OrphanRule) -> None:
     segments.mark(rule.rows(counted), state=State.ORPHANED)
 
 
+def _possible_users(mounts: Iterable[MountCensus], families: Families) -> Suspects:
+    """Who could have come to use one of these libraries' files since they were last read.
+
+    Others can at most have been handed a descriptor, and the remover's lease finds that.
+    """
+    uids = set[int]()
+    for counted in mounts:
+        for segment in counted.segments.select(lambda alike: families.by_name[alike.family].reap):
+            if not stat.S_ISREG(segment.stamp.mode) or segment.stamp.mode & 0o077:
+                return EVERYONE
+            uids |= {0, segment.uid}
+    return Suspects(uids=uids)
+
+
 def take_census(
     mounts: Iterable[Mount],
     config: Config,
@@ -182,10 +203,12 @@ def take_census(
     facts: Sequence[MountFacts] = (),
     processes: Processes | None = None,
     suspects: Suspects = EVERYONE,
+    only: Mapping[MountId, Collection[str]] | None = None,
 ) -> Census:
     """`entries`, `ipc_watch` and `opens` are a daemon's. `seconds` bounds each stage.
 
-    With no `processes` every process is read anew, as a deletion needs.
+    With no `processes` every process is read anew. On the mounts in `only`, it lists just
+    those names, and suspects whoever could use them.
     """
     started, families = clock.now(), config.families
     counted: dict[MountId, MountCensus] = {}
@@ -193,7 +216,7 @@ def take_census(
     for mount in mounts:
         try:
             known = (entries or {}).get(mount.id, {})
-            counted[mount.id] = inventory.count(mount, known)
+            counted[mount.id] = inventory.count(mount, known, (only or {}).get(mount.id))
             counted[mount.id].hidden_users = not sees_all_users(mount)
         except FileNotFoundError:
             continue  # it ended meanwhile
@@ -202,9 +225,12 @@ def take_census(
     objects, ipc_watch = ipc.objects(), ipc_watch or IpcWatch()
     # Processes are read last, so that whoever made something listed above is among them.
     covered = {device for one in facts for device in one.covered}
-    with contextlib.closing(HeldFiles(counted.values(), families)) as held_files:
-        devices = {*(key[0] for key in counted), *covered}
-        holders = (processes or Processes()).holders(devices, suspects, held_files, seconds)
+    walked = {key: one for key, one in counted.items() if key not in (only or ())}
+    if only is not None and not walked:
+        suspects = _possible_users(counted.values(), families)
+    held_files, devices = HeldFiles(walked.values(), families), {key[0] for key in counted}
+    holders = (processes or Processes()).holders(devices | covered, suspects, held_files, seconds)
+    held_files.add_to_census()
     leftovers = [
         _leftover(item, ipc_watch, holders.table)
         for item in (objects if reap_ipc else ())
@@ -224,7 +250,7 @@ def take_census(
         if complete:
             _end_past_runs(one.segments, holders.table)
             if opens:
-                _watch_opens(one, rule, opens)
+                _watch_opens(one, rule, opens, whole=one.mount.id in walked)
             _mark_leftovers(one, rule)
         one.add_up(max(NAMES_SHOWN, _MOST_SINGLE // len(counted)))
         _read_memory_limits(one, holders.table)

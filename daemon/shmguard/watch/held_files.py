@@ -1,7 +1,8 @@
 """Adds to a census the held files that its walk did not list: unlinked, new, or summed up."""
 
+import marshal
 import stat
-import threading
+from collections import deque
 from collections.abc import Iterable
 from functools import cache
 
@@ -10,43 +11,51 @@ from shmguard.linux.holdings import Held
 from shmguard.model.census import MountCensus
 from shmguard.model.families import Families
 from shmguard.model.records import FileId, Stamp, State
-from shmguard.model.segments import Traits
+from shmguard.model.segments import InodeIndex, Traits
 from shmguard.watch.deleted import name_in
 
 MAX_HELD_FILES = 1_000_000  # the bytes of any more are unexplained
 
 
 class HeldFiles:
-    """A FileFinder. Once closed it changes nothing, as a reader that was stuck may still come."""
+    """A FileFinder. Readers only queue what they find, as one that was stuck may come late."""
 
     def __init__(self, mounts: Iterable[MountCensus], families: Families) -> None:
         self.of_unknown_size: set[FileId] = set()
-        self._families, self._left = families, MAX_HELD_FILES
+        self._families = families
         self._traits = cache(lambda family, uid, gid, state: Traits(family, uid, gid, state=state))
-        self._lock = threading.Lock()
-        self._mounts: dict[int, list[MountCensus]] = {}  # by device, like `_listed`
-        self._listed: dict[int, set[int]] = {}
+        self._mounts: dict[int, list[MountCensus]] = {}  # by device, like the next two
         for counted in mounts:
             self._mounts.setdefault(counted.mount.device, []).append(counted)
-            self._listed.setdefault(counted.mount.device, set()).update(counted.segments.inodes)
+        self._listed = {
+            device: InodeIndex(inode for one in same for inode in one.segments.inodes)
+            for device, same in self._mounts.items()
+        }
+        self._taken = {device: set[int]() for device in self._mounts}
+        self._found: deque[bytes] = deque()  # packed, at a third of the size
 
     def wants(self, file: FileId) -> bool:
-        listed = self._listed.get(file[0])
-        return listed is not None and file[1] not in listed and self._left > 0
+        device, inode = file
+        if (taken := self._taken.get(device)) is None or inode in taken:
+            return False
+        return self._listed[device].row(inode) is None and len(self._found) < MAX_HELD_FILES
 
     def take(self, held: Held) -> None:
-        with self._lock:
-            if not self.wants(held.file):
-                return
-            if held.attributes is None:
-                self.of_unknown_size.add(held.file)
-                return
+        if held.attributes is None:
+            self.of_unknown_size.add(held.file)
+        elif self.wants(held.file):
             self.of_unknown_size.discard(held.file)
-            self._listed[held.file[0]].add(held.file[1])
-            self._left -= 1
-            for counted in self._mounts[held.file[0]] if stat.S_ISREG(held.attributes.mode) else ():
-                if counted.mount.whole or held.path.startswith(counted.mount.path + "/"):
-                    self._add(counted, name_in(held.path, counted.mount.path), held.attributes)
+            self._taken.get(held.file[0], set()).add(held.file[1])
+            self._found.append(marshal.dumps((held.path, *held.attributes)))
+
+    def add_to_census(self) -> None:
+        mounts, self._mounts, self._taken = self._mounts, {}, {}
+        while self._found:
+            path, *values = marshal.loads(self._found.popleft())
+            found = libc.Attributes(*values)
+            for counted in mounts[found.device] if stat.S_ISREG(found.mode) else ():
+                if counted.mount.whole or path.startswith(counted.mount.path + "/"):
+                    self._add(counted, name_in(path, counted.mount.path), found)
 
     def _add(self, counted: MountCensus, name: str, found: libc.Attributes) -> None:
         allocated = found.blocks * tree.BLOCK_BYTES
@@ -57,7 +66,3 @@ class HeldFiles:
         alike = self._traits(self._families.match(name).name, found.uid, found.gid, state)
         stamp = Stamp(found.inode, found.uid, found.mode, 0, 0, 0)
         counted.segments.add(name, alike, stamp, found.size, allocated)
-
-    def close(self) -> None:
-        with self._lock:
-            self._listed, self._mounts = {}, {}

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from shmguard.linux import tree
 from shmguard.model.census import MountCensus, Summed, top_directory
@@ -27,14 +27,16 @@ class Inventory:
         self._segments = self._data_files = 0
         self._by_uid: Counter[int] = Counter()
 
-    def count(self, mount: Mount, entries: Mapping[str, Entry]) -> MountCensus:
+    def count(
+        self, mount: Mount, entries: Mapping[str, Entry], only: Collection[str] | None = None
+    ) -> MountCensus:
         traits: dict[object, Traits] = {}
         linked: set[int] = set()
         with tree.reach(mount) as top:
             counted = MountCensus(mount, tree.space(top), SegmentTable(mount))
             if counted.space.is_empty:  # as most containers' are
                 return counted
-            walk = tree.Walk(top, deadline=self._deadline, unread=counted.unread)
+            walk = tree.Walk(top, only, self._deadline, counted.unread)
             for name, status, fd in walk:
                 if self._segments >= MAX_SEGMENTS:
                     walk.cut_short = True
@@ -50,8 +52,7 @@ class Inventory:
                 family = self._families.match(name, is_directory)
                 if self._is_listed(name, family.name, status.st_uid):
                     entry, stamp = _record(entries, name, status), tree.stamp_of(status)
-                    if entry and entry.life:
-                        counted.recorded[status.st_ino] = entry
+                    counted.recorded.append(entry)
                     why = origin(family, self._families.signs.get(family.name), name, stamp, entry)
                     alike = _traits(traits, family.name, status, entry, why)
                     counted.segments.add(name, alike, stamp, size, allocated)

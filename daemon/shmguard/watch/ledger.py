@@ -311,11 +311,11 @@ class Ledger:
     def _old_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
         index, is_directory = directory.index, stat.S_ISDIR(status.st_mode)
         name = original_name(directory.path(base))
-        index.families.add(self.families.match(name, is_directory).name)
+        index.families.add(family := self.families.match(name, is_directory).name)
         index.newest_inode = max(index.newest_inode, status.st_ino)
         creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), clock.now()
         creator = creator or self._last_maker(directory, base)
-        entry = Entry(creator, status.st_uid, 0.0, now, status.st_ino, None, is_directory)
+        entry = Entry(creator, status.st_uid, 0.0, now, status.st_ino, family, is_directory)
         entry.life = self.remembered_lives.get((index.mount.id, status.st_ino))
         return entry
 

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 from shmguard.linux.tree import is_too_deep
 from shmguard.model.records import Entry, Mount, Process, Workload
@@ -93,6 +94,11 @@ class Directory:
             self.index.grown.append(self)
         self._added += 1
         return True
+
+    def items(self) -> Iterator[tuple[str, Entry]]:
+        """For any thread. The copy is flat, as a pair for each name would take five times more."""
+        flat: Iterator[Any] = iter(list(chain.from_iterable(self.entries.items())))
+        return zip(flat, flat, strict=True)
 
     def take_new(self) -> list[tuple[str, Entry]]:
         """What was added since the last call and is still here, perhaps with some older names."""

@@ -1,143 +1,155 @@
-"""Watches files that may be deleted for opens. Under relatime, reading a file moves no time."""
+"""Watches files that may be deleted for opens. Under relatime, reading a file moves no time.
+
+No event is ever read. Each watch ends at the first open, and to add a watch that still exists gives
+the same number again. So a new number tells of an open, to any thread that asks.
+"""
 
 import contextlib
 import os
-import struct
-import threading
-from collections.abc import Collection, Hashable, Iterable
+from array import array
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 
 from shmguard import clock
 from shmguard.linux import libc, procfs, tree
-from shmguard.linux.events import OVERFLOW
 from shmguard.model.census import Quiet
 from shmguard.model.records import Mount, Stamp
+from shmguard.model.segments import InodeIndex
 
 IN_OPEN = 0x20
 IN_DONT_FOLLOW = 0x02000000
-IN_ONESHOT = 0x80000000  # so that a file costs one event a look, however often it is opened
+IN_MASK_ADD = 0x20000000  # or a watch would be deaf for a moment as it is added again
+IN_ONESHOT = 0x80000000
 
-_EVENT = struct.Struct("=iI8x")  # the watch, and the mask. A file's own events have no name.
+_MASK = libc.uint32(IN_OPEN | IN_DONT_FOLLOW | IN_MASK_ADD | IN_ONESHOT)
 _LIMIT = "/proc/sys/fs/inotify/max_user_watches"
 
 
 @dataclass(slots=True)
-class _File:
-    since: float  # on the monotonic clock: it has not been opened after this
+class _Wait:
+    """Files whose wait began in the same look share one."""
+
+    since: float  # on the monotonic clock: they have not been opened after this
     opened: bool = False
-    watch: int = 0  # 0 while it has none
     watched_at: float = inf
 
 
-class Opens:
-    """Safe from any thread. Files come in groups, and each look replaces its group."""
+class _Look(Mapping[int, Quiet]):
+    """By inode. Once `Opens.look` has finished it, it never changes."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._fd = -1
-        self._groups: dict[Hashable, dict[int, _File]] = {}  # by inode
-        self._watches: dict[int, _File] = {}
-        self._unwatched: dict[Hashable, str] = {}
+        self.at, self.index = clock.now(), InodeIndex()
+        self.watches, self.waits = array("i"), list[_Wait]()  # a watch is 0 if there is none
+        self.why_unwatched: str | None = None
+
+    def __getitem__(self, inode: int) -> Quiet:
+        if (row := self.index.row(inode)) is None:
+            raise KeyError(inode)
+        wait = self.waits[row]
+        return Quiet(self.at - wait.since, wait.opened, self.at - wait.watched_at)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.index.inodes)
+
+    def __len__(self) -> int:
+        return len(self.waits)
+
+
+class Opens:
+    """Safe from any thread. Files come in groups, and the last look at each is kept."""
+
+    def __init__(self) -> None:
+        self._fds: list[int] = []  # two threads may each add one, and both then use the first
+        self._looks: dict[Hashable, _Look] = {}
 
     @property
     def blind_spot(self) -> str | None:
-        for why in list(self._unwatched.values()):
+        for why in filter(None, [look.why_unwatched for look in list(self._looks.values())]):
             return f"whether some leftovers are still opened, so they are not removed ({why})"
         return None
 
     def look(
-        self, group: Hashable, mount: Mount, files: Iterable[tuple[str, Stamp]], slack: float = 0
-    ) -> dict[int, Quiet]:
+        self,
+        group: Hashable,
+        mount: Mount,
+        files: Iterable[tuple[str, Stamp]],
+        slack: float = 0,
+        *,
+        whole: bool = True,
+    ) -> Mapping[int, Quiet]:
         """For how long each of these regular files has gone unopened, by inode.
 
         That counts from the start of its watch. But if its times are no older than `slack` then,
-        they are taken to cover the past.
+        they are taken to cover the past. A look at less than the `whole` group is not kept.
         """
-        with self._lock:
-            now, before = clock.now(), self._groups.get(group, {})
-            self._read_events(now)
-            self._unwatched.pop(group, None)
-            known, unwatched = dict[int, _File](), dict[str, Stamp]()
-            for name, stamp in files:
-                if stamp.inode not in known:
-                    is_new = stamp.inode not in before and clock.wall() - stamp.last_used < slack
-                    known[stamp.inode] = before.pop(stamp.inode, _File(-inf if is_new else now))
-                    if not known[stamp.inode].watch:
-                        unwatched[name] = stamp
-            self._release(before.values())
-            self._groups[group] = known
-            if unwatched:
-                self._add(group, mount, unwatched)
-            for file in known.values():
-                if not file.watch:
-                    file.since, file.watched_at = now, inf
-            return {
-                inode: Quiet(now - file.since, file.opened, now - file.watched_at)
-                for inode, file in known.items()
-            }
+        before, look, inodes = self._looks.get(group) or _Look(), _Look(), array("Q")
+        young, old, opened = _Wait(-inf), _Wait(look.at), _Wait(look.at, opened=True)
+        unwatched = _Wait(look.at)
+        for stamp, row, watch in self._watch_each(mount, files, before, look):
+            wait = old if watch else unwatched
+            if row is None:
+                wait = young if watch and clock.wall() - stamp.last_used < slack else wait
+            elif watch and watch == before.watches[row]:
+                wait = before.waits[row]
+            elif before.watches[row] or before.waits[row].opened:
+                wait = opened  # for all that we can tell, if it has no watch now
+            inodes.append(stamp.inode)
+            look.watches.append(watch)
+            look.waits.append(wait)
+        young.watched_at = old.watched_at = opened.watched_at = clock.now()
+        look.index = InodeIndex(inodes)
+        if whole:
+            self._looks[group] = look
+            self._release(before, look)
+        return look
 
     def keep_only(self, groups: Collection[Hashable]) -> None:
-        with self._lock:
-            for group in self._groups.keys() - groups:
-                self._release(self._groups.pop(group).values())
-                self._unwatched.pop(group, None)
+        for group in set(self._looks).difference(groups):
+            self._release(self._looks.pop(group), _Look())
 
-    def _add(self, group: Hashable, mount: Mount, files: dict[str, Stamp]) -> None:
-        try:
-            if self._fd < 0:
-                self._fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
-            # systemd and the kubelet draw on the same limit, and reaps and sweeps each get a share.
-            most = int(procfs.read(_LIMIT)) // 3
-            with tree.reach(mount) as top:
-                for name, stamp in files.items():
-                    if len(self._watches) >= most:
-                        raise OSError(0, "raise fs.inotify.max_user_watches")
-                    self._watch(top, name, stamp.inode, self._groups[group])
-        except OSError as error:
-            self._unwatched[group] = f"inotify: {error.strerror}"
+    def _watch_each(
+        self, mount: Mount, files: Iterable[tuple[str, Stamp]], before: _Look, look: _Look
+    ) -> Iterator[tuple[Stamp, int | None, int]]:
+        """Those that are still there, each with its row in `before` and its watch."""
+        room, added = cache(self._room), 0
+        with contextlib.ExitStack() as stack:
+            top = cache(lambda: stack.enter_context(tree.reach(mount)))
+            for name, stamp in files:
+                row, watch = before.index.row(stamp.inode), 0
+                added += (is_new := row is None or not before.watches[row])
+                try:
+                    if is_new and added > room():
+                        look.why_unwatched = "inotify: raise fs.inotify.max_user_watches"
+                    elif not (watch := self._watch(top(), name, stamp.inode)):
+                        continue  # gone or replaced, which the remover sees for itself
+                except OSError as error:
+                    look.why_unwatched = f"inotify: {error.strerror}"
+                yield stamp, row, watch
 
-    def _watch(self, top: int, name: str, inode: int, group: dict[int, _File]) -> None:
+    def _room(self) -> int:
+        # systemd and the kubelet draw on the same limit, and reaps and sweeps each get a share.
+        taken = sum(len(look) - look.watches.count(0) for look in list(self._looks.values()))
+        return int(procfs.read(_LIMIT)) // 3 - taken
+
+    def _watch(self, top: int, name: str, inode: int) -> int:
+        if not self._fds:
+            self._fds.append(libc.call("inotify_init1", os.O_CLOEXEC))
         directory, _, base = name.rpartition("/")
         try:
             with tree.closing(tree.open_below(top, directory)) as parent:
-                if os.lstat(base, dir_fd=parent).st_ino != inode:
-                    raise FileNotFoundError
-                # By path: before Linux 6.10 even an O_PATH open counts as one for other watches.
-                path = os.fsencode(f"/proc/self/fd/{parent}/{base}")
-                mask = libc.uint32(IN_OPEN | IN_ONESHOT | IN_DONT_FOLLOW)
-                watch = libc.call("inotify_add_watch", self._fd, path, mask)
-                # Two groups can have the same file. The second then waits for the first.
-                if self._watches.setdefault(watch, group[inode]) is group[inode]:
-                    group[inode].watch, group[inode].watched_at = watch, clock.now()
+                if os.lstat(base, dir_fd=parent).st_ino == inode:
+                    # By path: before Linux 6.10 even an O_PATH open counts as one for watches.
+                    path = os.fsencode(f"/proc/self/fd/{parent}/{base}")
+                    return libc.call("inotify_add_watch", self._fds[0], path, _MASK)
         except OSError as error:
-            if error.errno not in (*tree.NOT_OURS, None):
+            if error.errno not in tree.NOT_OURS:
                 raise
-            del group[inode]  # gone or replaced, which the remover sees for itself
+        return 0
 
-    def _release(self, files: Iterable[_File]) -> None:
-        for file in files:
-            if self._watches.pop(file.watch, None):
-                with contextlib.suppress(OSError):
-                    libc.call("inotify_rm_watch", self._fd, file.watch)
-            file.watch = 0
-            # Each removal queues an event, and an overflow would restart every wait.
-            if len(self._watches) % 1024 == 0:
-                self._read_events(clock.now())
-
-    def _read_events(self, now: float) -> None:
-        with contextlib.suppress(BlockingIOError):
-            while self._fd >= 0:
-                for watch, mask in _EVENT.iter_unpack(os.read(self._fd, 4096 * _EVENT.size)):
-                    if mask & OVERFLOW:
-                        self._overflowed(now)
-                    elif file := self._watches.pop(watch, None):
-                        file.since, file.opened, file.watch = now, bool(mask & IN_OPEN), 0
-
-    def _overflowed(self, now: float) -> None:
-        """Any file may have been opened, and have lost its watch with that."""
-        for file in self._watches.values():
-            file.since, file.watch = now, 0
-        self._watches.clear()
-        os.close(self._fd)
-        self._fd = -1
+    def _release(self, before: _Look, look: _Look) -> None:
+        for inode, row in zip(before.index.inodes, before.index.rows, strict=True):
+            if before.watches[row] and look.index.row(inode) is None:
+                with contextlib.suppress(OSError):  # it has ended, by an open or with its file
+                    libc.call("inotify_rm_watch", self._fds[0], before.watches[row])

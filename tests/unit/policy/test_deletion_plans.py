@@ -11,6 +11,7 @@ from shmguard.model.census import Census, MountCensus, Quiet, Summed
 from shmguard.model.deletion import Sweep, original_name, trees
 from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.label import Label
+from shmguard.model.order import Order
 from shmguard.model.records import (
     HOST,
     IpcObject,
@@ -26,7 +27,6 @@ from shmguard.model.segments import SegmentTable, Traits
 from shmguard.policy import reap, sweep
 from shmguard.policy.keep import keeps_file
 from shmguard.policy.orphans import has_ended, is_abandoned
-from shmguard.policy.reap import Order
 
 NOW, UID = 1_000_000, 1500
 MOUNT = Mount((1, 1, 1), "/dev/shm", HOST, ())
@@ -58,7 +58,7 @@ def census(files, running=(), blind_spots=(), size=1):
 
 def planned(found, **order):
     plan = reap.plan(found, Config(), Order(**order), NOW)
-    return [name for deletion in plan.deletions for name in deletion.files]
+    return [name for page in plan.deletions for name in page.unpack()[0].files]
 
 
 @pytest.mark.parametrize(
