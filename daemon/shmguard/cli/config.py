@@ -43,7 +43,7 @@ def command(
       shmguard config --candidate new.yaml --as /etc/shmguard/config.d/50-site.yaml
       shmguard config --candidate new.yaml && sudo cp new.yaml /etc/shmguard/config.yaml
     """
-    from shmguard.publish.web import tls_context  # keeps --help quick
+    from shmguard.publish.tls import tls_context  # keeps --help quick
 
     if place and not candidate:
         raise click.UsageError("--as needs --candidate")

@@ -14,13 +14,24 @@ from shmguard.config import Config, accepted
 from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
 from shmguard.publish import protocol
-from shmguard.publish.query import is_served
 
 _TIMEOUT_SECONDS = 15.0
 FRESH_SECONDS = 4.0  # how long the daemon may wait for a new census before it uses the last
 _RETRY_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        try:
+            probe.connect(str(path))
+        except (BlockingIOError, TimeoutError):
+            return True  # busy
+        except OSError:
+            return False
+    return True
 
 
 class _BusyError(ShmguardError):

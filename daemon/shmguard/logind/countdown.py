@@ -11,10 +11,8 @@ _MOST_TIMES = 4096  # an infinite delay never runs out
 
 
 class Countdown:
-    """One thread calls `start`. Any may call `pause`."""
-
     def __init__(self) -> None:
-        self._times: list[int] = []  # in order, on the monotonic clock
+        self._times: list[int] = []  # in order
 
     def start(self, stop_delay: float) -> None:
         """The purge comes after UserStopDelaySec, or at once with `loginctl terminate-user`."""
@@ -22,9 +20,12 @@ class Countdown:
         times = {*self._times, math.floor(now), math.ceil(now + stop_delay)}
         self._times = sorted(at for at in times if at > now - _AFTER_SECONDS)[:_MOST_TIMES]
 
-    def pause(self, short: float, long: float) -> float:
-        """`short` while a purge is near. Otherwise the seconds until one is, up to `long`."""
+    @property
+    def seconds_until_near(self) -> float:
         now, times = clock.now(), self._times
         index = bisect(times, now - _AFTER_SECONDS)
-        left = times[index] - _BEFORE_SECONDS - now if index < len(times) else long
-        return max(short, min(left, long))
+        return max(0.0, times[index] - _BEFORE_SECONDS - now) if index < len(times) else math.inf
+
+    @property
+    def is_near(self) -> bool:
+        return not self.seconds_until_near

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from shmguard import clock
 from shmguard.model.incident import Incident
 from shmguard.model.records import HOST, NAMES_KEPT, NAMES_SHOWN
 
@@ -16,14 +17,9 @@ _MOST_ACTORS = 3  # a user picks process names freely, so they must not buy more
 
 @dataclass
 class _Source:
-    tokens: float
-    counted_at: float
+    budget: clock.Budget = field(default_factory=lambda: clock.Budget(1 / _REFILL_SECONDS, BURST))
     held: dict[str | None, Incident] = field(default_factory=dict)
     held_since: float = 0.0
-
-    def refill(self, now: float) -> None:
-        self.tokens = min(BURST, self.tokens + (now - self.counted_at) / _REFILL_SECONDS)
-        self.counted_at = now
 
 
 def _merge(earlier: Incident, later: Incident) -> Incident:
@@ -50,7 +46,7 @@ class RateLimiter:
     def __init__(self) -> None:
         self._sources: dict[Hashable, _Source] = {}
 
-    def add(self, incident: Incident, now: float) -> list[Incident]:
+    def add(self, incident: Incident) -> list[Incident]:
         """The incident, if it is to be published now."""
         actor = incident.actor
         who = _place(incident), incident.uid, actor and actor.uid
@@ -58,26 +54,23 @@ class RateLimiter:
         if key not in self._sources and len(self._sources) >= _MOST_SOURCES:
             # Several users share this source, so it must show no user another's names.
             key, incident = (incident.kind, incident.severity), replace(incident, uid=None)
-        source = self._sources.setdefault(key, _Source(BURST, now))
-        source.refill(now)
-        if source.tokens >= 1 and not source.held:
-            source.tokens -= 1
+        source = self._sources.setdefault(key, _Source())
+        if not source.held and source.budget.take():
             return [incident]
         if not source.held:
-            source.held_since = now
+            source.held_since = clock.now()
         comm = actor.comm if actor else None
         if comm not in source.held and len(source.held) >= _MOST_ACTORS:
             comm = None
         source.held[comm] = _merge(source.held[comm], incident) if comm in source.held else incident
         return []
 
-    def due(self, now: float, *, everything: bool = False) -> list[Incident]:
+    def due(self, *, everything: bool = False) -> list[Incident]:
         summaries: list[Incident] = []
         for key, source in list(self._sources.items()):
-            source.refill(now)
-            if source.held and (everything or now - source.held_since >= PERIOD_SECONDS):
+            if source.held and (everything or clock.now() - source.held_since >= PERIOD_SECONDS):
                 summaries += source.held.values()
                 source.held.clear()
-            elif not source.held and source.tokens >= BURST:
+            elif not source.held and source.budget.is_full:
                 del self._sources[key]
         return summaries

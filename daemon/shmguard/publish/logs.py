@@ -1,4 +1,4 @@
-"""The daemon's log. It is written by a thread, so a full pipe never holds up the watching."""
+"""The daemon's log. It has its own thread, so a full pipe never holds up whoever writes."""
 
 import json
 import logging

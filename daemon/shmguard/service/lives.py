@@ -4,9 +4,11 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from itertools import groupby
+from math import inf
 from typing import NamedTuple
+
+import trio
 
 from shmguard import clock
 from shmguard.linux.events import FULL_READ, OVERFLOW, Event
@@ -14,11 +16,10 @@ from shmguard.linux.fanotify import Fanotify
 from shmguard.model.families import Family
 from shmguard.model.records import Entry, Life
 from shmguard.policy.orphans import is_outsider
-from shmguard.service.loop import Loop
+from shmguard.service.duties import Alarm
+from shmguard.service.node import Node
 from shmguard.watch.directories import STEP_SECONDS, opened
-from shmguard.watch.ledger import Ledger
 from shmguard.watch.names import Directory
-from shmguard.watch.processes import Processes
 
 # Nearly all names are gone by this age, and so never get a record.
 _YOUNG_SECONDS = 1.0
@@ -37,32 +38,19 @@ class _Name(NamedTuple):
 
 
 class Lives:
-    """In the event loop. Opens have their own queue, so a storm of them loses no other event."""
+    """Opens have their own queue, so a storm of them loses no other event."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        ledger: Ledger,
-        identity: Processes,
-        drain_changes: Callable[[], object],
-        *,
-        sees_pids: bool,
-    ) -> None:
-        self._loop, self._ledger, self._identity = loop, ledger, identity
-        self._drain_changes, self._sees_pids = drain_changes, sees_pids
+    def __init__(self, node: Node, drain_changes: Callable[[], object], *, sees_pids: bool) -> None:
+        self._ledger, self._processes = node.ledger, node.processes
+        self._drain_changes, self._alarm = drain_changes, Alarm()
         self._waiting: deque[_Name] = deque()
-        self._timer = loop.timer("lives", self._begin_due)
-
-    @cached_property
-    def _source(self) -> Fanotify:
-        source = Fanotify()
-        self._loop.on_readable("lives", source.fileno(), self._drain)
-        return source
+        # With no pids, an open could not be told from the maker's own.
+        self._opens = Fanotify() if sees_pids else None
 
     def take_new_names(self) -> None:
         ledger = self._ledger
         if ledger.grown:
-            self._timer.due = min(self._timer.due, clock.now() + _YOUNG_SECONDS)
+            self._alarm.ring(_YOUNG_SECONDS)
             if ledger.new_families - _NEVER_EARLY:
                 early = [one for one in self._collect() if one.entry.family not in _NEVER_EARLY]
                 self._begin(early if len(early) <= _FEW else [])
@@ -76,16 +64,18 @@ class Lives:
         self._waiting += new
         return new
 
-    def _begin_due(self) -> float:
-        self._collect()
-        waiting, now, young = self._waiting, clock.now(), list[_Name]()
-        while waiting and clock.now() < now + STEP_SECONDS:
-            names = [waiting.popleft() for _ in range(min(len(waiting), _NAMES_A_TURN))]
-            young += (one for one in names if one.entry.born > now - _YOUNG_SECONDS)
-            self._begin(one for one in names if one.entry.born <= now - _YOUNG_SECONDS)
-        pause = 0.0 if waiting else _YOUNG_SECONDS if young else 3600.0
-        waiting += young
-        return pause
+    async def begin_when_old(self) -> None:
+        waiting = self._waiting
+        while True:
+            self._collect()
+            now, young = clock.now(), list[_Name]()
+            while waiting and clock.now() < now + STEP_SECONDS:
+                names = [waiting.popleft() for _ in range(min(len(waiting), _NAMES_A_TURN))]
+                young += (one for one in names if one.entry.born > now - _YOUNG_SECONDS)
+                self._begin(one for one in names if one.entry.born <= now - _YOUNG_SECONDS)
+            pause = 0.0 if waiting else _YOUNG_SECONDS if young else inf
+            waiting += young
+            await self._alarm.wait(pause)
 
     def _family(self, name: _Name) -> Family:
         (directory, base, entry), families = name, self._ledger.families
@@ -105,22 +95,28 @@ class Lives:
                 signs = self._ledger.families.signs.get(self._family(name).name)
                 maker = name.entry.maker
                 if maker and signs and signs.needs_ending(name.base) and not life.ending:
-                    life.ending = self._identity.ending_of(maker)
-            if self._sees_pids:  # or an open could not be told from the maker's own
+                    life.ending = self._processes.ending_of(maker)
+            if self._opens:
                 with self._ledger.directories.reading(directory), opened(directory) as fd:
                     for base, life in lives.items():
                         with contextlib.suppress(FileNotFoundError):
-                            self._source.watch_opens(fd, base)
+                            self._opens.watch_opens(fd, base)
                             life.watched = True
                 for life in (one for one in lives.values() if not one.watched):
                     life.shared_at = clock.now()  # for all that we can tell
 
-    def _drain(self) -> float:
-        events = self._source.read()
+    async def hear_opens(self) -> None:
+        while self._opens:
+            await trio.lowlevel.wait_readable(self._opens.fileno())
+            await trio.sleep(0 if self.drain() >= FULL_READ else _GATHER_SECONDS)
+
+    def drain(self) -> int:
+        """Returns how many opens there were."""
+        events = self._opens.read() if self._opens else []
         self._drain_changes()  # so that the ledger has each name as it is now
         for event in events:
             self._note(event)
-        return 0.0 if len(events) >= FULL_READ else _GATHER_SECONDS
+        return len(events)
 
     def _note(self, event: Event) -> None:
         (mask, key, base, pid, _), ledger = event, self._ledger
@@ -131,7 +127,7 @@ class Lives:
             entry = directory.entries[base]
             if pid == _OWN_PID or (entry.creator and entry.creator.pid == pid):
                 return
-            if not is_outsider(self._identity.of(pid), entry.maker, directory.index.mount):
+            if not is_outsider(self._processes.of(pid), entry.maker, directory.index.mount):
                 return
             shared = [entry]
         else:

@@ -5,8 +5,8 @@ import os
 import threading
 
 from shmguard.act import files, guard
+from shmguard.commands.client import is_served
 from shmguard.paths import RUN_DIR, SERVICE_SOCKET
-from shmguard.publish.query import is_served
 from shmguard.watch.view import View
 
 LOCK = RUN_DIR / "act.lock"
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class NodeLock:
+    """It reads files, so ask it in a borrowed thread."""
+
     def __init__(self, view: View, *, is_service: bool) -> None:
         self._view, self._is_service = view, is_service
         self._fd: int | None = None

@@ -5,7 +5,10 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
+
+import trio
 
 from shmguard import clock, text
 from shmguard.commands.events import MOST_EVENTS, Selection, is_on_record
@@ -21,17 +24,14 @@ from shmguard.model.order import Order
 from shmguard.model.records import Json, MountId
 from shmguard.policy import exposure, peaks
 from shmguard.publish import report
-from shmguard.service.census_loop import CensusLoop
-from shmguard.service.config_file import ConfigFile
+from shmguard.service.census import Censuses
 from shmguard.service.job_notices import JobNotices
-from shmguard.service.recorder import Recorder
-from shmguard.service.reporter import Reporter
-from shmguard.watch.ledger import Ledger
-from shmguard.watch.view import View
+from shmguard.service.node import Node
+from shmguard.service.reaping import Reaping
+from shmguard.service.settings import Settings
 
 MOST_EVENTS_FOR_A_USER = 500  # each of their connections holds this many in memory
 
-_POLL_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 5.0
 
 
@@ -48,30 +48,31 @@ def _asked_about(request: Json, viewer: int) -> int:
 
 
 class Queries:
-    """An operation is a method `_op_NAME(request, viewer)` that yields its results."""
+    """An operation is a method `_op_NAME(request, viewer)` that yields its results.
+
+    It runs in a borrowed thread, and reaches the duties through `trio.from_thread`.
+    """
 
     def __init__(
         self,
-        view: View,
-        ledger: Ledger,
-        census_loop: CensusLoop,
-        reporter: Reporter,
-        recorder: Recorder,
-        config_file: ConfigFile,
-        reload: Callable[[], None],
+        node: Node,
+        settings: Settings,
+        censuses: Censuses,
+        reaping: Reaping,
         job_notices: JobNotices,
+        catch_up: Callable[[], object],
     ) -> None:
-        self._job_notices = job_notices
-        self._config_file, self._reload = config_file, reload
-        self._view, self._ledger, self._census_loop = view, ledger, census_loop
-        self._reporter, self._recorder = reporter, recorder
+        self._view, self._ledger = node.view, node.ledger
+        self._reporter, self._recorder = node.reporter, node.recorder
+        self._settings, self._censuses, self._reaping = settings, censuses, reaping
+        self._job_notices, self._catch_up = job_notices, catch_up
 
     def answer(self, request: Json, viewer: int) -> Iterator[Any]:
         operation = getattr(self, f"_op_{request['op']}", None)
         if operation is None:
             raise ShmguardError(f"the daemon does not know {request['op']!r}")
         if wait := min(float(request.get("wait", 0)), _LONGEST_WAIT_SECONDS):
-            self._census_loop.refresh(wait, viewer)
+            trio.from_thread.run(self._censuses.refresh, wait, viewer)
         yield from operation(request, viewer)
 
     def _op_watches(self, request: Json, viewer: int) -> Iterator[bool]:
@@ -89,15 +90,15 @@ class Queries:
         }
 
     def _op_config(self, request: Json, viewer: int) -> Iterator[Json]:
-        file = self._config_file  # the view's settings may have words of a file that is private
+        file = self._settings.file  # the view's settings may have words of a file that is private
         settings = to_yaml(file.overridden(file.last_accepted))
         yield {"file": accepted.source(file.path), "settings": settings}
 
     def _op_reload(self, request: Json, viewer: int) -> Iterator[str]:
         if viewer not in (0, os.geteuid()):
             raise ShmguardError("only root can reload the daemon")
-        self._reload()
-        yield accepted.source(self._config_file.path)
+        trio.from_thread.run(self._settings.reload)
+        yield accepted.source(self._settings.file.path)
 
     def _op_guard(self, request: Json, viewer: int) -> Iterator[Json]:
         yield report.guard(self._view)
@@ -117,7 +118,7 @@ class Queries:
         yield from report.segments(self._view, viewer, _only(request))
 
     def _op_peaks(self, request: Json, viewer: int) -> Iterator[Json]:
-        self._recorder.flush()
+        trio.from_thread.run(self._recorder.flush, _LONGEST_WAIT_SECONDS)
         history, since = self._recorder.history, float(request.get("since", 0))
         stored = history.peaks(since, MOST_EVENTS)
         shown = [report.peak(p) for p in stored if not p.workload or report.may_see(viewer, p.uid)]
@@ -128,8 +129,8 @@ class Queries:
     def _op_notices(self, request: Json, viewer: int) -> Iterator[Json]:
         if viewer != 0:
             raise ShmguardError("only root can ask for a job's notices")
-        found = self._job_notices.ask(request["names"], request["uid"], failed=request["failed"])
-        yield from map(asdict, found)
+        job = request["names"], request["uid"], request["failed"]
+        yield from map(asdict, trio.from_thread.run(self._job_notices.ask, *job))
 
     def _op_knows(self, request: Json, viewer: int) -> Iterator[bool]:
         typed, census, uid = str(request["workload"]), self._view.census, viewer or None
@@ -142,7 +143,7 @@ class Queries:
 
     def _op_trail(self, request: Json, viewer: int) -> Iterator[Json]:
         uid, words = _asked_about(request, viewer), list(map(str, request["words"]))
-        self._recorder.flush()
+        trio.from_thread.run(self._recorder.flush, _LONGEST_WAIT_SECONDS)
         recent = [incident for _, incident in list(self._reporter.recent)]
         try:
             found = trail.find(self._recorder.history, recent, uid, words, request.get("time"))
@@ -166,8 +167,10 @@ class Queries:
     def _op_reap(self, request: Json, viewer: int) -> Iterator[Json]:
         if viewer != 0:
             raise ShmguardError("only root can have the daemon reap")
-        order = Order(**request["order"])
-        yield from self._census_loop.reap(order, _only(request), request["by"]).lines()
+        order, only = Order(**request["order"]), _only(request)
+        trio.from_thread.run_sync(self._catch_up)  # an epilog follows its job's last create at once
+        reaping = partial(self._reaping.reap, order, only, request["by"], sysv=only is None)
+        yield from trio.from_thread.run(reaping).lines()
 
     def _op_record(self, request: Json, viewer: int) -> Iterator[bool]:
         if viewer != 0:
@@ -209,7 +212,6 @@ class Queries:
         while follow:
             recent = list(self._reporter.recent)
             yield None
-            clock.sleep(_POLL_SECONDS)  # by then the recorder has them, with all their names
             for number, new in recent:
                 if (
                     number > last
@@ -236,4 +238,3 @@ class Queries:
                 ):
                     yield report.change_for(viewer, change.to_json())
             yield None
-            clock.sleep(_POLL_SECONDS)

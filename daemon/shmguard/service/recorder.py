@@ -1,21 +1,24 @@
-"""Writes the history from a thread. A full disk or a bad file never stops the watching."""
+"""Writes the history. A full disk or a bad file never stops the watching."""
 
 import contextlib
 import logging
 import os
 import sqlite3
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from math import inf
 from pathlib import Path
+
+import trio
 
 from shmguard import clock, text
 from shmguard.act import files
+from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Incident
-from shmguard.model.records import Json
+from shmguard.model.records import Json, Mount
 from shmguard.model.run import Run
 from shmguard.publish.history import FILE_NAME, NAMES_A_PAGE, History, Peak, TooNewError
-from shmguard.service.loop import Parts, Worker
+from shmguard.service.duties import Alarm, in_thread, until_tick
 from shmguard.watch.view import View
 
 _MOST_WAITING = 2000
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, view: View, parts: Parts, state_dir: Path) -> None:
+    def __init__(self, view: View, state_dir: Path) -> None:
         self._view, self._state_dir = view, state_dir
         self._waiting: deque[Incident] = deque()
         self._peaks: dict[tuple[int, str, str, str], Peak] = {}
@@ -35,36 +38,45 @@ class Recorder:
         self._dropped = 0
         self._lock: int | None = None
         self._opened: os.stat_result | None = None
-        self._writing = threading.Lock()
-        self._flushed = threading.Condition()
-        self.tried = threading.Event()  # until then the history seems empty
-        self._trimmed_at = float("-inf")
-        self.history = History(None)
-        self.worker = Worker(parts, "history", self.flush)
+        self._alarm, self._next_write, self._trim_at = Alarm(), trio.Event(), -inf
+        self.history = History(None)  # it seems empty until the first `flush`
 
-    def add(self, incident: Incident) -> None:
-        if len(self._waiting) < _MOST_WAITING:
+    def add(self, incident: Incident, *, always: bool = False) -> None:
+        if always or len(self._waiting) < _MOST_WAITING:
             self._waiting.append(incident)
         else:
             self._dropped += 1
-        self.worker.wake()
+        self._alarm.ring()
 
-    def add_and_wait(self, incident: Incident, seconds: float) -> bool:
-        """Whether it reached the disk in that time. A hung disk stops only the writing thread."""
+    async def store(self, incident: Incident, seconds: float) -> bool:
+        """Whether it reached the disk in that time."""
+        is_failing = "history" in self._view.blind_spots
+        self.add(incident, always=not is_failing)
+        if not is_failing:
+            await self._written(seconds)
+        return not is_failing and not any(one is incident for one in self._waiting)
 
-        def is_written() -> bool:
-            return not any(one is incident for one in list(self._waiting))
+    async def flush(self, seconds: float) -> None:
+        """Waits, but not for ever, until all that is known has been written, or that has failed."""
+        self._add_mounts_peaks()
+        await self._written(seconds)
 
-        if "history" in self._view.blind_spots:
-            self.add(incident)
-            return False
-        with self._flushed:
-            self._waiting.append(incident)
-            self.worker.wake()
-            self._flushed.wait_for(
-                lambda: is_written() or "history" in self._view.blind_spots, seconds
-            )
-        return is_written()
+    async def close(self) -> None:
+        self._trim_at = -inf
+        await self.flush(inf)
+        await in_thread(self._mark_stopped)
+
+    async def _written(self, seconds: float) -> None:
+        self._alarm.ring()
+        with trio.move_on_after(seconds):
+            await self._next_write.wait()
+
+    def _add_mounts_peaks(self) -> None:
+        for key, gauge in self._view.gauges.items():
+            self.add_peak(self._view.found.mounts[key], gauge)
+
+    def add_peak(self, mount: Mount, gauge: Gauge) -> None:
+        self.add_peaks([Peak.now(mount, None, None, gauge.peak, gauge.space.size)])
 
     def add_peaks(self, peaks: Iterable[Peak]) -> None:
         for peak in peaks:
@@ -120,39 +132,38 @@ class Recorder:
             os.ftruncate(lock, 1)  # a hole, which most full disks can still hold
         return lock
 
-    def close(self) -> None:
-        self._trimmed_at = float("-inf")
-        self.flush()
-        self._mark_stopped()
-
     def _mark_stopped(self) -> None:
         if self._lock:
             with contextlib.suppress(OSError):
                 os.ftruncate(self._lock, 0)
 
-    def flush(self) -> float:
-        with self._writing:
+    async def keep(self) -> None:
+        view = self._view
+        while True:
+            if must_trim := clock.now() >= self._trim_at:
+                self._trim_at = clock.now() + until_tick(_TRIM_SECONDS)
+                self._add_mounts_peaks()
+            written, self._next_write = self._next_write, trio.Event()
             try:
-                self._write()
+                if await in_thread(self._write, must_trim):
+                    self._trim_at = -inf  # more is left, once what waits has been written
             except (OSError, sqlite3.Error, TooNewError) as error:
-                cause = getattr(error, "strerror", None) or error
-                blind_spot = (
-                    f"the past: the history in {self._state_dir} cannot be written ({cause})"
-                )
-                if "history" not in self._view.blind_spots:
-                    log.warning(
-                        "Cannot see %s. Incidents are still logged and counted.", blind_spot
-                    )
-                self._view.blind_spots["history"] = blind_spot
-                return _RETRY_SECONDS
-            finally:
-                self.tried.set()
-                with self._flushed:
-                    self._flushed.notify_all()
-        self._view.blind_spots.pop("history", None)
-        return _TRIM_SECONDS
+                self._note_failure(error)
+            else:
+                view.set_blind_spot("history", None)
+            written.set()
+            is_failing = "history" in view.blind_spots
+            await self._alarm.wait(_RETRY_SECONDS if is_failing else self._trim_at - clock.now())
 
-    def _write(self) -> None:
+    def _note_failure(self, error: Exception) -> None:
+        cause = getattr(error, "strerror", None) or error
+        blind_spot = f"the past: the history in {self._state_dir} cannot be written ({cause})"
+        if "history" not in self._view.blind_spots:
+            log.warning("Cannot see %s. Incidents are still logged and counted.", blind_spot)
+        self._view.set_blind_spot("history", blind_spot)
+
+    def _write(self, must_trim: bool) -> bool:
+        """In a thread. Returns whether more is left to trim."""
         if self._opened and self._is_lost(self._opened):
             log.warning("The history in %s was deleted or replaced.", self._state_dir)
             self._mark_stopped()
@@ -173,10 +184,9 @@ class Recorder:
             self.history.add_runs(runs)
         for _ in runs:
             self._runs.popleft()
-        if clock.now() - self._trimmed_at >= _TRIM_SECONDS - 1:
-            config = self._view.config
+        config, has_more = self._view.config, False
+        if must_trim:
             self.history.trim(config.history_max_age, config.history_max_size)
-            self._trimmed_at = clock.now()
             if self._lock:
                 os.utime(self._lock)
         if is_new:
@@ -186,3 +196,4 @@ class Recorder:
                 "%s could not wait for the history.", text.plural(self._dropped, "incident")
             )
             self._dropped = 0
+        return has_more

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Hashable
+from math import inf
 
 from shmguard import clock
 from shmguard.model.holders import ProcessTable
@@ -10,13 +11,10 @@ from shmguard.policy import advice, removals
 from shmguard.policy.exposure import is_purgeable, outliving_logins
 from shmguard.policy.removals import Removal
 from shmguard.policy.verdict import Role, Unlink
-from shmguard.service.at_risk import AtRisk
-from shmguard.service.loop import Loop
-from shmguard.service.reporter import Reporter
-from shmguard.watch.ledger import Ledger
-from shmguard.watch.sysv import IpcWatch
+from shmguard.service.duties import Alarm
+from shmguard.service.logouts import AtRisk
+from shmguard.service.node import Node
 from shmguard.watch.users import name_or_uid
-from shmguard.watch.view import View
 
 _LONG_LIVED_SECONDS = 1.0
 _UNSEEN_SECONDS = 5.0
@@ -25,12 +23,9 @@ _SWEEP_SECONDS = 0.5  # a purge's unlinks come this close before its UserRemoved
 
 
 class Removals:
-    def __init__(
-        self, loop: Loop, view: View, ledger: Ledger, ipc: IpcWatch, reporter: Reporter
-    ) -> None:
-        self._view, self._ledger, self._ipc, self._reporter = view, ledger, ipc, reporter
-        self._timer = loop.timer("verdicts", self.close_due)
-        self.at_risk = AtRisk(loop, view)
+    def __init__(self, node: Node) -> None:
+        self._view, self._ledger, self._ipc = node.view, node.ledger, node.ipc
+        self._reporter, self._alarm, self.at_risk = node.reporter, Alarm(), AtRisk(node)
         self._open: dict[Hashable, Removal] = {}
         # The latest with no deleter, by owner, so that one user's storm does not hide a purge.
         self._unseen: dict[int | None, deque[tuple[float, Unlink]]] = {}
@@ -46,6 +41,7 @@ class Removals:
         uid = unlink.entry.uid
         if is_purgeable(unlink.mount) and (uid in self._unseen or len(self._unseen) < _MOST_OWNERS):
             self._unseen.setdefault(uid, deque(maxlen=_MOST_UNSEEN)).append((clock.now(), unlink))
+            self._alarm.ring(_UNSEEN_SECONDS)
 
     def after_logout(self, logind: Process | None, uid: int, not_before: float) -> Removal:
         removal = self._removal(Role.LOGIND, logind, uid, (Role.LOGIND, uid))
@@ -59,7 +55,7 @@ class Removals:
         if key not in self._open:
             now = clock.now()
             self._open[key] = Removal(actor, role, uid, now, now, clock.wall())
-            self._timer.soon()
+            self._alarm.ring()
         return self._open[key]
 
     def add(self, unlink: Unlink) -> Removal:
@@ -107,7 +103,12 @@ class Removals:
                 removal.maybe_hurt = lost_by.possible or outliving_logins(self.table, item.uid)
             removal.inferred |= not removal.segments  # no event shows who removed these
 
-    def close_due(self, *, everything: bool = False) -> float:
+    async def report_when_over(self) -> None:
+        while True:
+            self.close_due()
+            await self._alarm.wait(0.1 if self._open else _UNSEEN_SECONDS if self._unseen else inf)
+
+    def close_due(self, *, everything: bool = False) -> None:
         now = clock.now()
         for key, removal in list(self._open.items()):
             more_coming = bool(removal.actor and self.suspected[removal.actor.pid])
@@ -124,4 +125,3 @@ class Removals:
                 unseen.popleft()
             if not unseen:
                 del self._unseen[uid]
-        return 0.1 if self._open else 5.0

@@ -1,9 +1,12 @@
 """Takes each unlink by someone other than the creator to its verdict."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from math import inf
+
+import trio
 
 from shmguard import clock
 from shmguard.model.holders import Holders
@@ -12,14 +15,12 @@ from shmguard.policy.exposure import outliving_logins
 from shmguard.policy.orphans import has_ended
 from shmguard.policy.removals import Removal
 from shmguard.policy.verdict import Role, Unlink, Usage, judge, wronged
-from shmguard.service.loop import Loop, Worker
+from shmguard.service.duties import Alarm, in_thread, stopwatch
+from shmguard.service.node import Node
 from shmguard.service.removals import Removals
-from shmguard.service.tracker_loop import TrackerLoop
+from shmguard.service.trackers import TrackerSearch
 from shmguard.watch.deleted import DeletedNames
 from shmguard.watch.holders import Suspects
-from shmguard.watch.ledger import Ledger
-from shmguard.watch.processes import Processes
-from shmguard.watch.view import View
 
 _UNJUDGED_SECONDS = 300.0  # for how long a search that was cut short stays a blind spot
 _MOST_SUSPECTS_PER_USER = 50_000
@@ -47,23 +48,16 @@ def _is_settled(unlink: Unlink, holders: Holders) -> bool:
 
 
 class Unlinks:
-    def __init__(
-        self,
-        loop: Loop,
-        view: View,
-        ledger: Ledger,
-        identity: Processes,
-        removals: Removals,
-        on_purge: Callable[[], None],
-    ) -> None:
-        self._loop, self._view, self._ledger = loop, view, ledger
-        self._identity, self._removals, self._on_purge = identity, removals, on_purge
-        self.tracker_loop = TrackerLoop(loop, ledger)
-        self.trackers = self.tracker_loop.trackers
-        self.prober = Worker(loop.parts, "probe", self._probe, rest=lambda cost: 5 * cost)
-        self._unjudged_timer = loop.timer("verdicts", self._forget_unjudged)
-        self._suspects: deque[_Suspect] = deque()
+    def __init__(self, node: Node, removals: Removals) -> None:
+        self._node, self._view, self._ledger = node, node.view, node.ledger
+        self._processes, self._removals = node.processes, removals
+        self.trackers = TrackerSearch(node.ledger)
+        self._alarm, self._urgent = Alarm(), Alarm(node.purging)
+        self._suspects: list[_Suspect] = []
         self._suspects_by_uid: Counter[int | None] = Counter()
+
+    def _runs(self, process: Process | None) -> bool:
+        return bool(process and self._processes.alive([process]))
 
     def _role(self, unlink: Unlink, actor: Process, creator_ran: bool) -> Role | None:
         if actor.pid == os.getpid():
@@ -84,7 +78,7 @@ class Unlinks:
     def take(self) -> None:
         """Judges what the ledger has gathered, and has it counted."""
         if unlinks := self._ledger.take_unlinks():
-            runs = cache(lambda process: bool(process and Processes.alive([process])))
+            runs = cache(self._runs)
             for unlink in unlinks:
                 # A DataLoader's main process removes its workers' segments by the thousand.
                 if self._judge(unlink, runs) is Verdict.PEER:
@@ -115,40 +109,49 @@ class Unlinks:
                 return
             self._suspects_by_uid[unlink.actor.uid] += 1
             self._removals.suspected[unlink.actor.pid] += 1
-            unlink.actor = self._identity.with_ancestors(unlink.actor)  # before they exit too
+            unlink.actor = self._processes.with_ancestors(unlink.actor)  # before they exit too
         if removal:
             removal.probes_awaited += 1
             if unlink and unlink.entry.creator and creator_ran:
                 removal.hurt([unlink.entry.creator])
         self._suspects.append((unlink, creator_ran, removal))
-        purge = removal is not None and removal.is_purge
-        self.prober.wake(urgent=purge)
-        if purge:
-            self._on_purge()
+        self._alarm.ring()
+        if removal and removal.is_purge:
+            self._node.purging.tell()
 
     def _holders(self, unlinks: list[Unlink], *, everyone: bool) -> Holders:
         creators = {u.entry.creator.pid: clock.now() for u in unlinks if u.entry.creator}
         names = DeletedNames((u.mount.device, u.name) for u in unlinks if not u.inode)
         devices = {unlink.mount.device for unlink in unlinks}
-        holders = self._identity.holders(devices, Suspects(creators, everyone=everyone), names)
+        holders = self._processes.holders(devices, Suspects(creators, everyone=everyone), names)
         for unlink in unlinks:
             unlink.inode = unlink.inode or names.inode(unlink.mount.device, unlink.name)
         return holders
 
-    def _probe(self) -> float:
-        """In the prober's thread."""
-        if suspects := [self._suspects.popleft() for _ in range(len(self._suspects))]:
-            unlinks = [unlink for unlink, _, _ in suspects if unlink]
-            holders = self._holders(unlinks, everyone=False)
-            if holders.lag and not all(_is_settled(unlink, holders) for unlink in unlinks):
-                holders = self._holders(unlinks, everyone=True)
-            holders.index()  # here, so that the event loop need not make it
-            self._loop.post("verdicts", partial(self._probed, suspects, holders))
-        return 3600
+    def _find_holders(self, unlinks: list[Unlink]) -> Holders:
+        holders = self._holders(unlinks, everyone=False)
+        if holders.lag and not all(_is_settled(unlink, holders) for unlink in unlinks):
+            holders = self._holders(unlinks, everyone=True)
+        holders.index()  # here, so that the event loop need not make it
+        return holders
+
+    async def probe(self) -> None:
+        """Finds who held the segments of the unlinks that are suspect."""
+        while True:
+            while self._suspects:
+                suspects, self._suspects, watch = self._suspects, [], stopwatch()
+                unlinks = [unlink for unlink, _, _ in suspects if unlink]
+                self._probed(suspects, await in_thread(self._find_holders, unlinks))
+                del suspects, unlinks  # there may be very many
+                await trio.sleep(min(cost := watch(), 1.0))  # any user can cause a probe
+                await self._urgent.wait(4 * cost)
+            was_blind = "probe" in self._view.blind_spots
+            if not await self._alarm.wait(_UNJUDGED_SECONDS if was_blind else inf):
+                self._view.set_blind_spot("probe", None)
 
     def _probed(self, suspects: list[_Suspect], holders: Holders) -> None:
         self._removals.table = holders.table
-        waiting = [u.actor for u, _, known in list(self._suspects) if u and u.actor and not known]
+        waiting = [u.actor for u, _, known in self._suspects if u and u.actor and not known]
         self._suspects_by_uid = Counter(actor.uid for actor in waiting)
         self._removals.suspected = Counter(actor.pid for actor in waiting)
         for unlink, creator_ran, known in suspects:
@@ -171,28 +174,20 @@ class Unlinks:
                         holders.table, removal.uid
                     )
                 if removal.actor and self._removals.suspected[removal.actor.pid]:
-                    self.prober.wake(urgent=True)  # for the rest of the same sweep
+                    self._urgent.ring()  # for the rest of the same sweep
         self._ledger.activity.publish()
 
     def _note_unjudged(self, holders: Holders) -> None:
         unseen = "; ".join(holders.blind_spots)
         what = f"whether a segment that was removed lately was in use. Not seen then: {unseen}"
         self._view.set_blind_spot("probe", what)
-        self._unjudged_timer.due = clock.now() + _UNJUDGED_SECONDS
-
-    def _forget_unjudged(self) -> float:
-        self._view.set_blind_spot("probe", None)
-        return 3600.0
 
     def user_removed(self, uid: int, not_before: float) -> None:
         """logind has just purged this user. Call it with no file event left unread."""
-        logind = self._identity.of(self._view.logind.pid) if self._view.logind.pid else None
+        logind = self._processes.of(self._view.logind.pid) if self._view.logind.pid else None
         removal = self._removals.after_logout(logind, uid, not_before)
         seen = removal.segments > 0
         for unlink in self._removals.vanished_together(uid, not_before):
             removal.inferred, unlink.role = not seen, Role.LOGIND
-            creator = unlink.entry.creator
-            self._suspect(
-                unlink, bool(creator and Processes.alive([creator])), self._removals.add(unlink)
-            )
+            self._suspect(unlink, self._runs(unlink.entry.creator), self._removals.add(unlink))
         self._suspect(None, False, removal)  # for the processes that may have lost SysV objects

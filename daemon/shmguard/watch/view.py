@@ -1,4 +1,4 @@
-"""All that is known of the node. Publishers read it from any thread, and never wait for it."""
+"""All that is known of the node. Borrowed threads read it too, and never wait for it."""
 
 from collections import Counter
 from collections.abc import Sequence

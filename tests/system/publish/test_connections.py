@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from shmguard.publish import query, web
-from shmguard.publish.servers import BoundedServer
+from shmguard.service import query_socket, web
+from shmguard.service.clients import Server
 from support.daemon import Daemon
 from support.host import ALICE, HARNESS, python
 from support.snippets import request_line
@@ -51,7 +51,7 @@ def test_a_thousand_clients_on_each(daemon, sent):
                 with contextlib.suppress(ConnectionError):
                     stack.enter_context(connect(daemon)).sendall(sent)
         assert_answers(daemon)
-        assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < 3 * BoundedServer.most_per_peer
+        assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < Server.most_per_peer
 
 
 def test_clients_that_scrape_without_pause_from_the_scrapers_own_address(daemon):
@@ -63,7 +63,7 @@ def test_clients_that_scrape_without_pause_from_the_scrapers_own_address(daemon)
                 client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
                 client.recv(1)
 
-    threads = [threading.Thread(target=scrape) for _ in range(2 * BoundedServer.most_per_peer)]
+    threads = [threading.Thread(target=scrape) for _ in range(2 * Server.most_per_peer)]
     for thread in threads:
         thread.start()
     try:
@@ -83,9 +83,9 @@ def test_an_oversized_request_is_refused_with_the_limit(daemon):
         assert answer.startswith("HTTP/1.0 431")
         assert f"may have {web.MAX_REQUEST_BYTES} bytes" in answer
     with to_socket(daemon) as client:
-        client.sendall(b"x" * (query.MAX_REQUEST_BYTES + 1))
+        client.sendall(b"x" * (query_socket.MAX_REQUEST_BYTES + 1))
         error = json.loads(client.makefile().readline())["error"]
-    assert f"may have {query.MAX_REQUEST_BYTES} bytes" in error
+    assert f"may have {query_socket.MAX_REQUEST_BYTES} bytes" in error
 
     for connect in (to_port, to_socket):
         with connect(daemon) as client, pytest.raises(ConnectionError):
@@ -122,7 +122,7 @@ def test_fifty_status_calls_at_once_are_all_answered(daemon, uid):
 
 def test_a_call_past_the_limit_is_refused_with_the_limits_name(daemon):
     with contextlib.ExitStack() as stack:
-        for _ in range(BoundedServer.most_per_peer):
+        for _ in range(Server.most_per_peer):
             tracer = stack.enter_context(to_socket(daemon))
             tracer.sendall(request_line({"op": "trace"}))
             assert tracer.recv(1)

@@ -11,7 +11,7 @@ import ssl
 import pytest
 import yaml
 
-from shmguard.publish.web import WebServer
+from shmguard.service.web import WebServer
 from support.cache import quietly
 from support.daemon import Daemon
 from support.host import ALICE, free_port

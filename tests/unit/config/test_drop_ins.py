@@ -8,7 +8,7 @@ from shmguard import config
 from shmguard.cli import shmguard
 from shmguard.config import Config, accepted, writing
 from shmguard.errors import ShmguardError
-from shmguard.service.config_file import ConfigFile
+from shmguard.service.settings import ConfigFile
 
 
 @pytest.fixture

@@ -175,15 +175,16 @@ def incident(uid, comm):
     )
 
 
-def test_folding_bounds_a_user_who_varies_names_and_loses_no_count():
+def test_folding_bounds_a_user_who_varies_names_and_loses_no_count(monkeypatch):
     limiter, published = rate_limit.RateLimiter(), []
     for n in range(6000):
-        published += limiter.add(incident(1501, f"name{n}"), n / 100) + limiter.due(n / 100)
-    published += limiter.due(60, everything=True)
+        monkeypatch.setattr("shmguard.clock.now", lambda n=n: n / 100)
+        published += limiter.add(incident(1501, f"name{n}")) + limiter.due()
+    published += limiter.due(everything=True)
     assert len(published) <= 40
     assert sum(one.count for one in published) == 6000
     hers = incident(1500, "rm")
-    assert limiter.add(hers, 60) == [hers]
+    assert limiter.add(hers) == [hers]
 
 
 def test_one_noisy_pod_does_not_hide_another_with_the_same_uid():
@@ -192,16 +193,14 @@ def test_one_noisy_pod_does_not_hide_another_with_the_same_uid():
         return Incident(Kind.SIGBUS, Severity.CRITICAL, "m", "a", uid=1000, mount=mount)
 
     limiter = rate_limit.RateLimiter()
-    assert (
-        len([one for _ in range(50) for one in limiter.add(crash("pod:a"), 0)]) == rate_limit.BURST
-    )
-    assert len(limiter.add(crash("pod:b"), 0)) == 1
+    assert len([one for _ in range(50) for one in limiter.add(crash("pod:a"))]) == rate_limit.BURST
+    assert len(limiter.add(crash("pod:b"))) == 1
 
 
 def test_folding_is_bounded_across_thousands_of_uids():
     limiter = rate_limit.RateLimiter()
-    published = [one for uid in range(5000) for one in limiter.add(incident(uid, "rm"), 0)]
-    summaries = limiter.due(0, everything=True)
+    published = [one for uid in range(5000) for one in limiter.add(incident(uid, "rm"))]
+    summaries = limiter.due(everything=True)
     assert len(published + summaries) < 300
     assert {one.uid for one in summaries} == {None}  # they mix users, so only root may see them
 

@@ -1,31 +1,52 @@
 """When the makers of segments are saved."""
 
-import threading
-import time
-from types import SimpleNamespace
+import pytest
 
 from shmguard.act import files
-from shmguard.service import creator_store
-from shmguard.service.loop import Parts
-from support.waiting import wait_for
+from shmguard.service.creator_store import CreatorStore
 
 
-def test_another_threads_work_does_not_put_the_next_save_off(monkeypatch, tmp_path):
-    ledger = SimpleNamespace(activity=SimpleNamespace(last_number=1), has_work=False, indexes={})
-    ledger.last_shared, saves = 0.0, []
+@pytest.fixture
+def saves(rig, monkeypatch):
+    saves, write, rig.cost = [], files.write, 0.0
 
-    def work():
-        while time.thread_time() < 0.2:
-            pass
+    def note(*arguments):
+        saves.append(rig.time.passed)
+        rig.time.compute(rig.cost)
+        write(*arguments)
 
-    def write_beside_a_census(*_):
-        saves.append(ledger.activity.last_number)
-        if len(saves) == 1:
-            (census := threading.Thread(target=work)).start()
-            census.join()
-            ledger.activity.last_number = 2
+    monkeypatch.setattr(files, "write", note)
+    rig.store = CreatorStore(rig.node.ledger, rig.node.ipc, rig.state)
+    return saves
 
-    monkeypatch.setattr(files, "write", write_beside_a_census)
-    store = creator_store.CreatorStore(Parts({}), ledger, SimpleNamespace(), tmp_path)
-    store.worker.start()
-    wait_for(lambda: saves == [1, 2])
+
+async def test_a_change_is_saved_soon_and_once(rig, saves):
+    rig.time.start(rig.store.keep)
+    await rig.time.passes(61)
+    rig.node.ledger.last_shared = 1.0
+    await rig.time.passes(60)
+    assert saves == [62]
+
+
+async def test_a_dear_save_puts_the_next_off_but_not_the_last(rig, saves):
+    rig.time.start(rig.store.keep)
+    rig.cost = 1.0
+    for second in range(1, 600):
+        rig.node.ledger.last_shared = second
+        await rig.time.passes(1)
+    assert saves == pytest.approx([2, 504], abs=2)
+    rig.store.stop()
+    await rig.time.passes()
+    assert (len(saves), rig.store.stopped.is_set()) == (3, True)
+
+
+async def test_a_save_that_failed_is_tried_again_and_logged_once(rig, saves, caplog):
+    rig.state.touch()
+    rig.time.start(rig.store.keep)
+    await rig.time.passes()
+    rig.node.ledger.last_shared = 1.0
+    await rig.time.passes(5)
+    rig.state.unlink()
+    await rig.time.passes(60)
+    assert (saves, len(caplog.messages)) == ([2, 4, 6], 1)
+    assert (rig.state / "creators.json").exists()

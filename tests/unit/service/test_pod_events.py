@@ -1,7 +1,6 @@
-"""How many Events are sent, and which first. The clock and the API server are fakes."""
+"""How many Events are sent, and which first. The API server is a fake."""
 
 from dataclasses import replace
-from types import SimpleNamespace as Fake
 
 import pytest
 
@@ -12,7 +11,6 @@ from shmguard.model.kinds import Kind, Severity
 from shmguard.model.label import Label
 from shmguard.model.records import Process, Workload
 from shmguard.publish import kubernetes
-from shmguard.service.loop import Parts
 from shmguard.service.pod_events import BURST, MOST_WAITING, REFILL_SECONDS, PodEvents
 from support.incidents import NODE
 
@@ -28,93 +26,98 @@ def incident(*victims, severity=Severity.WARNING):
     return Incident(Kind.FOREIGN_UNLINK, severity, message, "Stop it.", **details)
 
 
-class Rig:
-    def __init__(self):
-        self.now, self.requests, self.failure, self.warnings = 0.0, [], None, []
-        self.view = Fake(config=Config(pod_events=True))
-        self.events = PodEvents(Parts({}), self.view, self.warnings.append, lambda: self.now)
+class Cluster:
+    def __init__(self, rig):
+        self.time, self.view, self.is_started = rig.time, rig.view, False
+        self.requests, self.failure, self.warnings = [], None, []
+        self.view.config = Config(pod_events=True)
+        self.events = PodEvents(rig.node, self.warnings.append)
 
     def create(self, body):
         self.requests.append(body)
         if self.failure:
             raise self.failure
 
-    def run(self, seconds):
-        until = self.now + seconds
-        while self.now < until:
-            self.now = min(until, self.now + max(self.events.step(), 1e-6))
+    async def run(self, seconds):
+        if not self.is_started:
+            self.is_started = True
+            self.time.start(self.events.send)
+        await self.time.passes(seconds)
 
 
 @pytest.fixture
-def rig(monkeypatch):
-    rig = Rig()
-    monkeypatch.setattr(kubernetes, "ApiServer", lambda: rig)
-    return rig
+def cluster(rig, monkeypatch):
+    cluster = Cluster(rig)
+    monkeypatch.setattr(kubernetes, "ApiServer", lambda: cluster)
+    return cluster
 
 
-def test_a_storm_is_bounded_and_the_gravest_goes_first(rig):
+async def test_a_storm_is_bounded_and_the_gravest_goes_first(cluster):
     for number in range(1000):
-        rig.events.take(incident(process(number)))
-    rig.events.take(incident(process(1000), severity=Severity.CRITICAL))
-    rig.run(61)
-    assert len(rig.requests) == BURST + 60 / REFILL_SECONDS
-    assert rig.requests[0]["metadata"]["namespace"] == "team-1000"
-    rig.run(3600)
-    assert len(rig.requests) == MOST_WAITING
+        cluster.events.take(incident(process(number)))
+    cluster.events.take(incident(process(1000), severity=Severity.CRITICAL))
+    await cluster.run(61)
+    assert len(cluster.requests) == BURST + 60 / REFILL_SECONDS
+    assert cluster.requests[0]["metadata"]["namespace"] == "team-1000"
+    await cluster.run(3600)
+    assert len(cluster.requests) == MOST_WAITING
 
 
-def test_a_pod_hears_the_same_once_in_ten_minutes(rig):
+async def test_a_pod_hears_the_same_once_in_ten_minutes(cluster):
     for _ in range(15):
-        rig.events.take(incident(process(1)))
-        rig.run(60)
-    assert len(rig.requests) == 2
+        cluster.events.take(incident(process(1)))
+        await cluster.run(60)
+    assert len(cluster.requests) == 2
 
 
-def test_a_dead_server_is_asked_ever_less_and_a_refusal_is_not_repeated(rig):
-    rig.failure = ShmguardError("no answer")
-    rig.events.take(incident(process(1)))
-    rig.run(600)
-    assert len(rig.requests) == 10
-    rig.failure = kubernetes.RefusedError("forbidden")
-    rig.run(600)
-    assert len(rig.requests) == 11
-    assert [warning.split(": ")[1] for warning in rig.warnings] == ["no answer", "forbidden"]
+async def test_a_dead_server_is_asked_ever_less_and_a_refusal_is_not_repeated(cluster):
+    cluster.failure = ShmguardError("no answer")
+    cluster.events.take(incident(process(1)))
+    await cluster.run(600)
+    assert len(cluster.requests) == 10
+    cluster.failure = kubernetes.RefusedError("forbidden")
+    await cluster.run(600)
+    assert len(cluster.requests) == 11
+    assert [warning.split(": ")[1] for warning in dict.fromkeys(cluster.warnings)] == [
+        "no answer",
+        "forbidden",
+    ]
 
 
-def test_nothing_is_sent_unless_it_is_on(rig):
-    rig.view.config = Config()
-    rig.events.take(incident(process(1)))
-    rig.run(60)
-    assert rig.requests == []
+async def test_nothing_is_sent_unless_it_is_on(cluster):
+    cluster.view.config = Config()
+    cluster.events.take(incident(process(1)))
+    await cluster.run(60)
+    assert cluster.requests == []
 
 
-def test_an_event_waits_for_its_pods_name(rig):
+async def test_an_event_waits_for_its_pods_name(cluster):
     victim = process(1, named=False)
-    rig.events.take(incident(victim))
-    rig.run(10)
+    cluster.events.take(incident(victim))
+    await cluster.run(10)
     victim.workload.label.set_pod_name("ml", "late")
-    rig.run(10)
-    assert [body["involvedObject"]["name"] for body in rig.requests] == ["late"]
+    await cluster.run(10)
+    assert [body["involvedObject"]["name"] for body in cluster.requests] == ["late"]
 
 
-def test_a_pod_is_told_nothing_of_another(rig):
-    rig.events.take(incident(process(1), process(2)))
-    rig.run(1)
-    assert [body["metadata"]["namespace"] for body in rig.requests] == ["team-1", "team-2"]
-    for body in rig.requests:
+async def test_a_pod_is_told_nothing_of_another(cluster):
+    cluster.events.take(incident(process(1), process(2)))
+    await cluster.run(1)
+    assert [body["metadata"]["namespace"] for body in cluster.requests] == ["team-1", "team-2"]
+    for body in cluster.requests:
         assert "team-" not in body["message"]
         assert "such as `rm`" in body["message"]
 
 
-def test_a_long_message_leaves_room_for_the_fix(rig):
-    rig.events.take(replace(incident(process(1)), message="x" * 5000))
-    rig.run(1)
-    assert len(rig.requests[0]["message"]) == 1024
-    assert rig.requests[0]["message"].endswith("... Fix: Stop it.")
+async def test_a_long_message_leaves_room_for_the_fix(cluster):
+    cluster.events.take(replace(incident(process(1)), message="x" * 5000))
+    await cluster.run(1)
+    assert len(cluster.requests[0]["message"]) == 1024
+    assert cluster.requests[0]["message"].endswith("... Fix: Stop it.")
 
 
 @pytest.mark.parametrize("cause", ["logind", "unit_purge"])
-def test_an_event_says_whom_a_root_command_is_for(rig, cause):
-    rig.events.take(replace(incident(process(1)), kind=Kind.IPC_PURGE, cause=cause))
-    rig.run(1)
-    assert ("administrator" in rig.requests[0]["message"]) == (cause == "logind")
+async def test_an_event_says_whom_a_root_command_is_for(cluster, cause):
+    cluster.events.take(replace(incident(process(1)), kind=Kind.IPC_PURGE, cause=cause))
+    await cluster.run(1)
+    assert ("administrator" in cluster.requests[0]["message"]) == (cause == "logind")

@@ -2,13 +2,21 @@
 
 import contextlib
 import logging
+import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import trio
 
 from shmguard.act import files
 from shmguard.config import Config, accepted, possible_keeps, read
 from shmguard.errors import ShmguardError
-from shmguard.publish.web import tls_context
+from shmguard.publish.tls import tls_context
+from shmguard.service.duties import Alarm, in_thread, until_tick
+from shmguard.service.node import Node
+
+_BAD_EDIT = "The configuration has been edited, and a reload would fail: "
 
 log = logging.getLogger(__name__)
 
@@ -77,3 +85,58 @@ class ConfigFile:
             with contextlib.suppress(OSError):
                 if accepted.load(self.state_dir, self.path) != settings:
                     copy.unlink()
+
+
+class Settings:
+    """Reloads the file when asked, and warns of a bad edit even if nobody asks."""
+
+    def __init__(
+        self,
+        node: Node,
+        file: ConfigFile,
+        warn: Callable[[str | None], None],
+        on_reload: Callable[[ssl.SSLContext | None], None],
+    ) -> None:
+        self._node, self.file, self._warn, self._on_reload = node, file, warn, on_reload
+        self._reading, self._alarm, self._must_reload = trio.Lock(), Alarm(node.reloaded), False
+
+    def reload_soon(self) -> None:
+        self._must_reload = True
+        self._alarm.ring()
+
+    async def keep(self) -> None:
+        view, file = self._node.view, self.file
+        async with self._reading:
+            await in_thread(file.save, file.last_accepted)
+        while True:
+            async with self._reading:
+                fault = await in_thread(file.fault)
+                view.config = file.in_force
+                if view.warnings.get("config", _BAD_EDIT).startswith(_BAD_EDIT):
+                    self._warn(f"{_BAD_EDIT}{fault}" if fault else None)
+            await self._alarm.wait(until_tick(view.config.census_interval))
+            if self._must_reload:
+                self._must_reload = False
+                with contextlib.suppress(ShmguardError):  # it is in the log
+                    await self.reload()
+
+    async def reload(self) -> None:
+        node, file = self._node, self.file
+        async with self._reading:
+            try:
+                loaded = await in_thread(file.load)
+                tls = await in_thread(tls_context, loaded)
+            except ShmguardError as error:
+                await in_thread(file.fault)  # a bad file's leaks.keep counts too
+                node.view.config = file.in_force
+                self._warn(None)  # so that each failed reload is in the log
+                warning = f"The configuration was not reloaded, and the old one stays: {error}"
+                self._warn(warning)
+                raise ShmguardError(warning) from None
+            file.accept(loaded)
+            node.view.config, node.ledger.families = file.in_force, loaded.families
+            self._on_reload(tls)
+            node.reloaded.tell()
+            self._warn(None)
+            await in_thread(file.save, loaded)
+            log.info("The configuration was reloaded.")

@@ -2,89 +2,95 @@
 
 import stat
 from collections import deque
-from functools import partial
 from math import inf
+
+import trio
 
 from shmguard import clock
 from shmguard.act import guard, sweep
 from shmguard.commands import sweeps
 from shmguard.model.deletion import Sweep
 from shmguard.model.holders import ProcessTable
+from shmguard.model.incident import Incident
 from shmguard.model.records import GuardState, Logind, Mount, Process
 from shmguard.policy import sweep as rules
 from shmguard.policy.exposure import is_purgeable, outliving_logins
 from shmguard.policy.saved import users_of_files
-from shmguard.service.census_loop import CensusLoop
-from shmguard.service.loop import Loop, Worker
-from shmguard.service.node_lock import NodeLock
-from shmguard.service.reporter import Reporter
+from shmguard.service.census import Censuses
+from shmguard.service.duties import Alarm, in_thread, stopwatch
+from shmguard.service.node import Node
 from shmguard.watch import ipc_users
 from shmguard.watch.holders import Suspects
 from shmguard.watch.opens import Opens
-from shmguard.watch.processes import Processes
-from shmguard.watch.view import View
 from shmguard.watch.visibility import sees_all_users
 
 _NO_RECORDS_SECONDS = 0.1  # between looks for new work, where the kernel sends no exit records
 
 
-class SweepLoop:
-    def __init__(
-        self,
-        loop: Loop,
-        view: View,
-        node_lock: NodeLock,
-        identity: Processes,
-        reporter: Reporter,
-        census_loop: CensusLoop,
-    ) -> None:
-        self._loop, self._view, self._node_lock = loop, view, node_lock
-        self._identity, self._reporter, self._census_loop = identity, reporter, census_loop
+class Sweeps:
+    def __init__(self, node: Node, censuses: Censuses) -> None:
+        self._view, self._node_lock, self._processes = node.view, node.lock, node.processes
+        self._reporter, self._censuses = node.reporter, censuses
+        self._alarm = Alarm(node.reloaded, node.guard_looked)
         self._logouts: deque[tuple[int, float, Logind]] = deque()
         self._waiting: dict[int, tuple[Sweep, float]] = {}  # of users with no process, since when
         # Of the lists, on clock.steady as a process's start is. inf once new work is on record.
         self._logout_times: dict[int, float] = {}
         self._opens = Opens()
-        self.worker = Worker(loop.parts, "sweep", self._step, rest=lambda cost: min(20 * cost, 1))
 
     def user_removed(self, uid: int, not_before: float, logind: Logind) -> None:
-        """From any thread. logind has let a user go, and has not purged."""
+        """logind has let a user go, and has not purged."""
         self._logouts.append((uid, not_before, logind))
-        self.worker.wake()
+        self._alarm.ring()
+
+    async def sweep(self) -> None:
+        while True:
+            cost = stopwatch()
+            while self._logouts:
+                if prevented := await in_thread(self._note, *self._logouts.popleft()):
+                    self._reporter.report(prevented)
+            await in_thread(self._look_at_those_owed)
+            pause = min(max(0.25, self._view.config.sweep_after / 10), 10.0)
+            if not self._logout_times:
+                pause = inf
+            elif not self._processes.hears_exits and min(self._logout_times.values()) < inf:
+                pause = _NO_RECORDS_SECONDS
+            rest = min(20 * cost(), 1.0) if self._logout_times else 0.0
+            await trio.sleep(rest)
+            await self._alarm.wait(pause - rest)
 
     @property
     def _mount(self) -> Mount | None:
         return next(filter(is_purgeable, self._view.found.mounts.values()), None)
 
-    def _note(self, uid: int, logout: float, logind: Logind) -> None:
+    def _note(self, uid: int, logout: float, logind: Logind) -> Incident | None:
+        """Lists what a purge would have taken. Returns the incident, if that spared a job."""
         if not guard.logind_would_purge(logind):
-            return
+            return None
         listed = sweep.list_for(uid, logout, self._mount)
         if self._node_lock.guards():
             self._waiting.pop(uid, None)
             self._logout_times[uid] = clock.from_wall(logout)
             sweep.save(listed)
-        if running := outliving_logins(Processes.table(), uid):
-            incident = rules.prevented(listed, running, self._spared(uid), self._mount)
-            self._loop.post("sweep", partial(self._reporter.report, incident))
+        if running := outliving_logins(self._processes.table(), uid):
+            return rules.prevented(listed, running, self._spared(uid), self._mount)
+        return None
 
     def _spared(self, uid: int) -> list[Process]:
         """Those seen to use something that the purge would have taken."""
         mounts = [self._mount.id] if self._mount else []
-        census = self._census_loop.count(mounts, Suspects(uids={uid}))
+        census = self._censuses.count(mounts, Suspects(uids={uid}))
         objects = [item for item in census.ipc if item.uid == uid and not item.attached]
         return users_of_files(census, uid) + ipc_users.known(objects, census.holders.table)
 
-    def _step(self) -> float:
+    def _look_at_those_owed(self) -> None:
         view = self._view
-        while self._logouts:
-            self._note(*self._logouts.popleft())
         if view.guard.state is GuardState.NOT_NEEDED and self._node_lock.guards():
             sweep.cancel_all()
         owed = sweep.owed() if self._node_lock.guards() else []
         view.sweeps_owed = len(owed)
         self._logout_times = {uid: self._logout_time(uid) for uid in owed}
-        table = Processes.table() if owed else ProcessTable(())
+        table = self._processes.table() if owed else ProcessTable(())
         for uid in owed:
             self._note_new_work(uid, table)
         # The first census comes after what an interrupted sweep had moved aside is put back.
@@ -96,9 +102,6 @@ class SweepLoop:
         wait = view.config.sweep_after
         view.sweeps_due = {uid: since + wait for uid, (_, since) in self._waiting.items()}
         view.set_blind_spot("sweep", self._opens.blind_spot)
-        if not self._identity.hears_exits and min(self._logout_times.values(), default=inf) < inf:
-            return _NO_RECORDS_SECONDS
-        return min(max(0.25, wait / 10), 10.0)
 
     def _logout_time(self, uid: int) -> float:
         if uid in self._logout_times:
@@ -109,7 +112,7 @@ class SweepLoop:
     def _note_new_work(self, uid: int, table: ProcessTable) -> bool:
         """Whether the user has now been found to have started a process since the logout."""
         starts = [one.start_time for one in table.by_uid.get(uid, ())]
-        latest = max(filter(None, [*starts, self._identity.last_start(uid)]), default=-inf)
+        latest = max(filter(None, [*starts, self._processes.last_start(uid)]), default=-inf)
         if latest < self._logout_times[uid]:
             return False
         if listed := sweep.load(uid):
@@ -130,7 +133,7 @@ class SweepLoop:
         files = (item for item in listed.files.items() if stat.S_ISREG(item[1].mode))
         quiet = self._opens.look(uid, mount, files) if mount else {}
         # Exit records show a process that came and went between two looks.
-        since = max(since or clock.now(), self._identity.last_exit.get(uid, 0.0))
+        since = max(since or clock.now(), self._processes.last_exit.get(uid, 0.0))
         self._waiting[uid] = listed, since
         if now - since >= config.sweep_after:
             opened = {inode for inode, one in quiet.items() if one.seconds < config.sweep_after}

@@ -6,7 +6,9 @@ import stat
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from math import inf
+
+import trio
 
 from shmguard import clock
 from shmguard.act import remedies as act
@@ -16,15 +18,11 @@ from shmguard.model.records import HOST, Mount, MountFacts, MountId, Process
 from shmguard.policy import remedies
 from shmguard.policy import repair as rules
 from shmguard.policy.mounts import is_right_mode
-from shmguard.service.loop import Loop, Worker
-from shmguard.service.node_lock import NodeLock
-from shmguard.service.reporter import Reporter
-from shmguard.watch.mounts import Found
+from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick
+from shmguard.service.node import Node
 from shmguard.watch.ownership import Ownership
-from shmguard.watch.processes import Processes
-from shmguard.watch.view import View
 
-_IDLE_SECONDS, _POLL_SECONDS, _GATHER_SECONDS = 3600.0, 1.0, 0.05
+_GATHER_SECONDS = 0.05
 _ANY_USER = -1
 _MOST_ACTORS = 4  # of a mount, between two looks. Any user can `touch` it
 
@@ -37,62 +35,49 @@ class _Watch:
         self.contest = rules.Contest()
 
 
-class RepairLoop:
-    def __init__(
-        self,
-        loop: Loop,
-        view: View,
-        lock: NodeLock,
-        identity: Processes,
-        reporter: Reporter,
-        look_again: Callable[[MountId], None],
-    ) -> None:
-        self._loop, self._view, self._lock = loop, view, lock
-        self._identity, self._reporter, self._look_again = identity, reporter, look_again
-        self._found = view.found
+class Repair:
+    def __init__(self, node: Node, look_again: Callable[[MountId], None]) -> None:
+        self._node, self._view, self._look_again = node, node.view, look_again
         self._ownership, self._allowance = Ownership(), remedies.Allowance()
         self._watches: dict[MountId, _Watch] = {}
+        self._alarm = Alarm(node.reloaded, node.mounts_changed)
+        # A queue of its own, so that other attribute changes stay off the hot path.
         self._events: Fanotify | None = None
-        self.worker = Worker(loop.parts, "repair", self._step, rest=lambda cost: min(5 * cost, 0.5))
+        with contextlib.suppress(OSError):
+            self._events = Fanotify(target_fid=False)
 
-    def take(self, found: Found) -> None:
-        self._found = found
-        if self._view.config.repair:
-            self.worker.wake()
+    async def hear_changes(self) -> None:
+        while self._events:
+            await trio.lowlevel.wait_readable(self._events.fileno())
+            self._hear(self._events)
+            await trio.sleep(_GATHER_SECONDS)
 
-    def _mark(self, fd: int) -> bytes | None:
-        """A queue of its own, so that other attribute changes stay off the hot path."""
-        with contextlib.suppress(OSError), tree.closing(tree.open_directory(fd)) as top:
-            if self._events is None:
-                self._events = Fanotify(target_fid=False)
-                self._loop.post("repair", partial(self._listen, self._events))
-            return self._events.watch_attributes(top)
-        return None
-
-    def _listen(self, events: Fanotify) -> None:
-        self._loop.on_readable("repair", events.fileno(), partial(self._hear, events))
-
-    def _hear(self, events: Fanotify) -> float:
-        """On the loop, which alone can name a `chmod` that has exited."""
+    def _hear(self, events: Fanotify) -> None:
         pids: dict[bytes, list[int]] = {}
         for _, key, _, pid, _ in events.read():
             if pid != os.getpid():
                 pids.setdefault(key, []).append(pid)
+        processes = self._node.processes
         for watch in self._watches.values() if pids else ():
             heard = pids.get(watch.key, []) if watch.key else []
-            actors = map(self._identity.of, heard[-_MOST_ACTORS:])
-            watch.actors.extend(list(map(self._identity.with_ancestors, actors)))
+            actors = map(processes.of, heard[-_MOST_ACTORS:])
+            watch.actors.extend(list(map(processes.with_ancestors, actors)))
             if heard or b"" in pids:  # that key is an overflow's
                 watch.due = True
-                self.worker.wake()
-        return _GATHER_SECONDS
+                self._alarm.ring()
 
-    def _step(self) -> float:
-        if not self._view.config.repair:
-            return _IDLE_SECONDS
-        if not self._lock.may_remedy():
-            return _POLL_SECONDS
-        facts = {one.mount.id: (one.mount, one) for one in self._found.facts if one.mount}
+    async def repair(self) -> None:
+        while True:
+            cost = stopwatch()
+            must_poll = self._view.config.repair and await in_thread(self._check_those_due)
+            await trio.sleep(min(5 * cost(), 0.5))
+            await self._alarm.wait(until_tick() if must_poll else inf)
+
+    def _check_those_due(self) -> bool:
+        """Whether any is still due."""
+        if not self._node.lock.may_remedy():
+            return True
+        facts = {one.mount.id: (one.mount, one) for one in self._view.found.facts if one.mount}
         self._watches = {key: self._watches.get(key) or _Watch() for key in facts}
         for key, watch in self._watches.items():
             if watch.due:
@@ -101,7 +86,12 @@ class RepairLoop:
                     is_right = self._check(*facts[key], watch)
                 if not (is_right and watch.key):
                     watch.due = True
-        return _POLL_SECONDS if any(one.due for one in self._watches.values()) else _IDLE_SECONDS
+        return any(one.due for one in self._watches.values())
+
+    def _mark(self, fd: int) -> bytes | None:
+        with contextlib.suppress(OSError), tree.closing(tree.open_directory(fd)) as top:
+            return self._events.watch_attributes(top) if self._events else None
+        return None
 
     def _check(self, mount: Mount, facts: MountFacts, watch: _Watch) -> bool:
         """Whether its mode is right now."""
@@ -134,7 +124,8 @@ class RepairLoop:
         if not (had_given_up or self._allowance.take(user)):
             return False
         if contest.may_repair(now):
-            return act.repair(facts, by, fd, self._reporter.hurried_trail("remedies.repair"))
+            trail = self._node.reporter.trail("remedies.repair", hurried=True)
+            return act.repair(facts, by, fd, trail)
         if not had_given_up:
-            self._reporter.record(rules.given_up(facts, by))
+            self._node.reporter.record(rules.given_up(facts, by))
         return False

@@ -13,24 +13,21 @@ import pytest
 
 from shmguard.act import files, guard
 from shmguard.act.audit import Trail
-from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.logind.bus import NO_ANSWER
 from shmguard.logind.config import read_config
 from shmguard.model.records import Logind
-from shmguard.service import guard_loop
-from shmguard.service.loop import Parts
-from shmguard.watch.view import View
+from shmguard.service import guard as keeper
 from support.waiting import wait_for
 
 PURGING = Logind(None, 77, 252, True)
 
 
 class World:
-    """A guard loop in mode protect, a logind, and a clock that only sleeping moves."""
+    """A guard in mode protect, and a logind."""
 
-    def __init__(self, root, monkeypatch):
-        self.root, self.now, self.logind = root, 1000.0, PURGING
+    def __init__(self, rig, root, monkeypatch):
+        self.rig, self.view, self.root, self.logind = rig, rig.view, root, PURGING
         self.records, self.looks, self.on_sighup = [], 0, self.obey
         for name in ("DROP_IN", "MARKER", "OVERRIDE"):
             monkeypatch.setattr(guard, name, root / getattr(guard, name).relative_to("/"))
@@ -39,20 +36,17 @@ class World:
         monkeypatch.setattr(guard, "fingerprint", self.read_config)
         monkeypatch.setattr(guard, "check_reload", lambda logind, _: logind.pid)
         monkeypatch.setattr(guard, "_send_sighup", lambda _: self.on_sighup())
-        monkeypatch.setattr(guard_loop, "ask_remove_ipc", lambda: self.logind.remove_ipc)
-        for module in (guard, guard_loop):
+        monkeypatch.setattr(keeper, "ask_remove_ipc", lambda: self.logind.remove_ipc)
+        for module in (guard, keeper):
             monkeypatch.setattr(module, "ask_logind", self.ask)
-        monkeypatch.setattr("shmguard.clock.now", lambda: self.now)
-        monkeypatch.setattr("shmguard.clock.sleep", self.sleep)
-        self.view = View(Config(guard_mode="protect"), found=None)
-        reporter = SimpleNamespace(
+        self.view.config = replace(self.view.config, guard_mode="protect")
+        rig.node.reporter = SimpleNamespace(
             trail=lambda who: Trail(self.records.append, who),
             report=self.records.append,
             set_problems=lambda *_: None,
         )
-        loop = SimpleNamespace(parts=Parts({}), post=lambda _, call: call())
-        node_lock = SimpleNamespace(guards=lambda: True)
-        self.loop = guard_loop.GuardLoop(loop, self.view, node_lock, reporter, lambda: None)
+        rig.node.lock = SimpleNamespace(guards=lambda: True)
+        self._keeper = keeper.GuardKeeper(rig.node, lambda: None)
 
     def read_config(self, version=None, overlay=None):
         inside = {path.removeprefix(str(self.root)): text for path, text in (overlay or {}).items()}
@@ -65,13 +59,10 @@ class World:
     def obey(self):
         self.logind = replace(PURGING, remove_ipc=self.read_config().remove_ipc is not False)
 
-    def sleep(self, seconds):
-        self.now += seconds
-
-    def run(self, seconds):
-        until = self.now + seconds
-        while self.now < until:
-            self.sleep(self.loop.step())
+    async def run(self, seconds):
+        if not self._keeper.tried.is_set():
+            self.rig.time.start(self.rig.supervisor.keep, "guard", self._keeper.keep)
+        await self.rig.time.passes(seconds)
 
     def write_site(self, text):
         files.write(self.root / "etc/systemd/logind.conf.d/zzz.conf", f"[Login]\n{text}\n")
@@ -82,23 +73,23 @@ class World:
 
 
 @pytest.fixture
-def world(tmp_path, monkeypatch):
-    return World(tmp_path, monkeypatch)
+def world(rig, tmp_path, monkeypatch):
+    return World(rig, tmp_path, monkeypatch)
 
 
-def test_one_change_is_one_pair_of_records_and_a_quiet_node_is_seldom_asked(world):
-    world.run(10)
+async def test_one_change_is_one_pair_of_records_and_a_quiet_node_is_seldom_asked(world):
+    await world.run(10)
     assert world.kinds == ["change_started", "guard_changed"]
     assert {(one.cause, one.requested_by) for one in world.records} == {
         ("guard", "guard.mode: protect")
     }
     looks = world.looks
-    world.run(120)
+    await world.run(120)
     assert world.looks - looks == 2
 
 
-def test_a_commands_change_just_after_a_look_is_not_recorded_again(world, monkeypatch):
-    world.run(10)
+async def test_a_commands_change_just_after_a_look_is_not_recorded_again(world, monkeypatch):
+    await world.run(10)
     real = files.changing_logind
 
     @contextlib.contextmanager
@@ -112,80 +103,79 @@ def test_a_commands_change_just_after_a_look_is_not_recorded_again(world, monkey
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "changing_logind", and_then_guard_off)
-        world.loop.wake()
-        world.run(1)
-    world.run(10)
+        world.rig.node.reloaded.tell()
+        await world.run(2)
+    await world.run(10)
     assert (world.view.guard.state, world.kinds) == ("off", ["change_started", "guard_changed"])
 
 
-def test_the_marker_remembers_a_built_in_yes_but_not_the_sites(world):
-    world.run(1)
+async def test_the_marker_remembers_a_built_in_yes_but_not_the_sites(world):
+    await world.run(2)
     assert guard.logind_would_purge(world.logind)
 
     guard.MARKER.unlink()
     files.write(world.root / "etc/systemd/logind.conf", "[Login]\nRemoveIPC=yes\n")
     world.logind = PURGING
-    world.run(70)
+    await world.run(70)
     assert guard.logind_would_purge(world.logind)
     (world.root / "etc/systemd/logind.conf").unlink()
     assert not guard.logind_would_purge(world.logind)
 
 
-def test_a_logind_that_takes_minutes_to_reload_keeps_the_drop_in(world):
+async def test_a_logind_that_takes_minutes_to_reload_keeps_the_drop_in(world):
     world.on_sighup = lambda: setattr(world, "logind", Logind(NO_ANSWER))
-    world.run(300)
+    await world.run(300)
     world.obey()
-    world.run(5)
+    await world.run(5)
     assert (world.view.guard.state, world.logind.remove_ipc) == ("protecting", False)
     assert world.kinds == ["change_started", "change_failed"]
 
 
-def test_a_look_that_fails_does_not_leave_the_last_state_standing(world, monkeypatch):
-    world.run(1)
+async def test_a_look_that_fails_does_not_leave_the_last_state_standing(world, monkeypatch):
+    await world.run(2)
     with monkeypatch.context() as patch:
         patch.setattr(files, "LOGIND_LOCK", guard.DROP_IN / "lock")
-        with pytest.raises(OSError, match="zz-shmguard"):
-            world.run(70)
+        await world.run(70)
     assert world.view.guard.state == "unknown"
-    world.run(1)
+    await world.run(2)
     assert world.view.guard.state == "protecting"
     assert world.kinds == ["change_started", "guard_changed"]
 
 
-def test_a_refusal_leaves_no_record_and_an_edit_is_tried_at_once(world):
+async def test_a_refusal_leaves_no_record_and_an_edit_is_tried_at_once(world):
     world.write_site("RemoveIPC=yes")
-    world.run(30)
+    await world.run(30)
     assert (world.view.guard.state, world.records) == ("failed", [])
 
     world.on_sighup = lambda: None
     world.write_site("")
-    world.run(1)
+    await world.run(2)
     assert "after a reload" in world.view.guard.reason
     world.on_sighup = world.obey
-    world.run(30)
+    await world.run(30)
     assert world.view.guard.state == "failed", "a logind that ignored a reload is left alone"
     world.write_site("RemoveIPC=no")
-    world.run(1)
+    await world.run(2)
     assert world.view.guard.state == "not_needed"
 
 
-def test_a_drop_in_that_cannot_be_written_leaves_no_marker_and_few_records(world):
+async def test_a_drop_in_that_cannot_be_written_leaves_no_marker_and_few_records(world):
     guard.DROP_IN.parent.parent.mkdir(parents=True)
     guard.DROP_IN.parent.touch()
-    world.run(150)
+    await world.run(150)
     assert "cannot be written" in world.view.guard.reason
     assert not guard.MARKER.exists()
     assert world.kinds == ["change_started", "change_failed"] * 5
 
 
-def test_a_lock_that_is_never_released_is_a_failure_and_no_hang(world):
+async def test_a_lock_that_is_never_released_is_a_failure_and_no_hang(world):
     held = files.try_lock(files.LOGIND_LOCK)
-    world.run(1)
+    await world.run(2)
     assert "another process holds" in world.view.guard.reason
     with pytest.raises(ShmguardError, match="another process holds"), files.changing_logind():
         pass
     os.close(held)
-    world.run(1)
+    await world.run(2)
     assert world.view.guard.state == "protecting"
 
 

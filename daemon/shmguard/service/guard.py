@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+
+import trio
 
 from shmguard import clock
 from shmguard.act import files, guard, sweep
@@ -15,10 +16,8 @@ from shmguard.model.records import Guard, GuardState, Logind
 from shmguard.policy import exposure
 from shmguard.policy import guard as policy
 from shmguard.policy.guard import Facts, Plan
-from shmguard.service.loop import Loop, Worker
-from shmguard.service.node_lock import NodeLock
-from shmguard.service.reporter import Reporter
-from shmguard.watch.view import View
+from shmguard.service.duties import Alarm, in_thread, until_tick
+from shmguard.service.node import Node
 
 _POLL_SECONDS = 2.0
 _FULL_LOOK_SECONDS = 60.0
@@ -41,53 +40,48 @@ class _Failure:
     at: float
 
 
-class GuardLoop:
-    def __init__(
-        self,
-        loop: Loop,
-        view: View,
-        node_lock: NodeLock,
-        reporter: Reporter,
-        on_change: Callable[[], None],
-    ) -> None:
-        self._loop, self._view, self._node_lock = loop, view, node_lock
-        self._reporter, self._on_change = reporter, on_change
+class GuardKeeper:
+    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
+        self._node, self._view, self._on_change = node, node.view, on_change
+        self._node_lock, self._reporter = node.lock, node.reporter
         self._failure: _Failure | None = None
         self._unwanted_since: float | None = None
         self._logind_pid: int | None = None
         self._own_files: object = None  # as of the last look; None after our own change
         self._own_files_now: object = None  # as of this look's facts
-        self._signs: object = None
-        self._in_step = False  # logind runs with what its files say, so a reload changes nothing
-        self._full_look_due = 0.0
-        self.worker = Worker(loop.parts, "guard", self.step)
+        self.tried = trio.Event()
 
-    def wake(self) -> None:
-        """From any thread, when logind or the configuration may have changed."""
-        self._full_look_due = 0.0
-        self.worker.wake()
-
-    def step(self) -> float:
+    async def keep(self) -> None:
         """A full look costs as much as all else that an idle daemon does, so it needs a reason."""
-        census, mode = self._view.census, self._view.config.guard_mode
-        signs = (
+        view, alarm = self._view, Alarm(self._node.reloaded, self._node.logind_spoke)
+        in_step = False  # logind runs with what its files say, so a reload changes nothing
+        while True:
+            try:
+                mode, signs = view.config.guard_mode, await in_thread(self._signs, in_step)
+                facts, obstacle = await in_thread(self._look, mode)
+                wanted = policy.is_wanted(facts.override, mode)
+                self._publish(facts.logind, policy.describe(facts, obstacle, wanted=wanted))
+            except Exception:  # the last state must not pass for the present one
+                view.guard = Guard(GuardState.UNKNOWN, "the guard fails. See the log.")
+                raise
+            finally:
+                self.tried.set()
+            self._node.guard_looked.tell()
+
+            in_step = facts.logind.remove_ipc is (facts.on_disk is not False)
+            has_failed = obstacle not in (None, _NOT_OURS, policy.STILL_ON)  # may end with no sign
+            due = clock.now() + (0 if has_failed else _FULL_LOOK_SECONDS - _POLL_SECONDS / 2)
+            while not await alarm.wait(until_tick(_POLL_SECONDS)) and clock.now() < due:
+                if await in_thread(self._signs, in_step) != signs:
+                    break
+
+    def _signs(self, in_step: bool) -> object:
+        census = self._view.census
+        return (
             guard.fingerprint(),
-            None if self._in_step else ask_remove_ipc(),
+            None if in_step else ask_remove_ipc(),
             census.started if census and self._unwanted_since else None,
         )
-        if signs != self._signs or clock.now() >= self._full_look_due:
-            self._signs, self._full_look_due = None, clock.now() + _FULL_LOOK_SECONDS
-            try:
-                facts, obstacle = self._look(mode)
-            except Exception:  # the last state must not pass for the present one
-                self._view.guard = Guard(GuardState.UNKNOWN, "the guard fails. See the log.")
-                raise
-            wanted = policy.is_wanted(facts.override, mode)
-            self._publish(facts.logind, policy.describe(facts, obstacle, wanted=wanted))
-            self._in_step = facts.logind.remove_ipc is (facts.on_disk is not False)
-            if obstacle in (None, _NOT_OURS, policy.STILL_ON):  # a failure can end with no sign
-                self._signs = signs
-        return _POLL_SECONDS
 
     def _read_facts(self) -> Facts:
         # Together, since a command may change both as soon as the lock is free.
@@ -129,7 +123,7 @@ class GuardLoop:
             return False
         if self._unwanted_since is None:
             self._unwanted_since = clock.now()
-            self._on_change()
+            trio.from_thread.run_sync(self._on_change)
         census = self._view.census
         if census is None or census.started < self._unwanted_since:
             return True
@@ -171,8 +165,9 @@ class GuardLoop:
         is_news = matters and self._own_files_now == self._own_files
         self._own_files = self._own_files_now
         if after != before:
-            news = policy.state_change(before, after) if is_news else ""
-            self._loop.post("guard", partial(self._report, after, news))
+            if is_news and (news := policy.state_change(before, after)):
+                self._reporter.report(exposure.guard_changed(news))
+            self._reporter.set_problems("guard", exposure.to_failed_guard(after))
 
     def _follow_logind(self, earlier: Logind, logind: Logind) -> None:
         if earlier != Logind() and str(earlier) != str(logind):
@@ -182,8 +177,3 @@ class GuardLoop:
         self._logind_pid = logind.pid or self._logind_pid
         if (earlier.remove_ipc, earlier.logged_in) != (logind.remove_ipc, logind.logged_in):
             self._on_change()
-
-    def _report(self, state: Guard, news: str) -> None:
-        if news:
-            self._reporter.report(exposure.guard_changed(news))
-        self._reporter.set_problems("guard", exposure.to_failed_guard(state))

@@ -1,0 +1,78 @@
+"""What waits for the history, and for how long."""
+
+import threading
+
+from shmguard.act.audit import Intent
+from shmguard.model.gauge import Gauge
+from shmguard.model.incident import Incident
+from shmguard.model.kinds import Kind, Severity
+from shmguard.model.records import Space
+from shmguard.policy import rate_limit
+from shmguard.publish.history import History
+from shmguard.service.duties import in_thread
+
+
+def incident():
+    return Incident(Kind.FOREIGN_UNLINK, Severity.WARNING, "rm did it.", "Stop it.", uid=0)
+
+
+def stored(rig):
+    found = rig.node.recorder.history.concerning(None, list(Kind), 0, 2**33, 1000)
+    return [one.incident for one in found]
+
+
+async def test_an_incident_is_written_at_once_and_a_flood_is_folded_with_no_count_lost(rig):
+    rig.time.start(rig.node.recorder.keep)
+    rig.node.reporter.report(*(incident() for _ in range(100)))
+    await rig.time.passes()
+    assert len(stored(rig)) == rate_limit.BURST
+    await rig.time.passes(rate_limit.PERIOD_SECONDS)
+    rig.node.reporter.tick()
+    await rig.time.passes()
+    assert sorted(one["count"] for one in stored(rig))[-2:] == [1, 100 - rate_limit.BURST]
+
+
+async def test_a_disk_that_fails_is_tried_again_and_loses_nothing(rig):
+    rig.state.touch()
+    rig.time.start(rig.node.recorder.keep)
+    rig.node.reporter.report(incident())
+    await rig.time.passes(60)
+    assert "cannot be written" in rig.view.blind_spots["history"]
+    rig.state.unlink()
+    await rig.time.passes(5)
+    assert (len(stored(rig)), rig.view.blind_spots) == (1, {})
+
+
+async def test_a_change_waits_for_a_hung_disk_only_so_long(rig, monkeypatch):
+    release, results = threading.Event(), []
+    monkeypatch.setattr(History, "add", lambda *_: release.wait())
+
+    async def record():
+        results.append((await rig.node.recorder.store(incident(), 10), rig.time.passed))
+
+    rig.time.start(rig.node.recorder.keep)
+    rig.time.start(record)
+    await rig.time.passes(60, hung=1)
+    release.set()
+    assert results == [(False, 10)]
+
+
+async def test_a_change_is_under_way_from_its_record_to_its_result(rig):
+    reporter, seen = rig.node.reporter, []
+
+    def change():
+        with reporter.trail("a test").change(Intent("fix", "mend it")) as finish:
+            seen.extend([len(stored(rig)), len(reporter.changes_under_way)])
+            finish(incident())
+
+    rig.time.start(rig.node.recorder.keep)
+    await in_thread(change)
+    assert (seen, reporter.changes_under_way) == ([1, 1], set())
+
+
+async def test_a_question_about_peaks_gets_the_present_one(rig):
+    rig.time.start(rig.node.recorder.keep)
+    await rig.time.passes(1)
+    rig.view.gauges[rig.mount.id] = Gauge(Space(1000, 700, 10, 1), rig.time.clock.current_time())
+    await rig.node.recorder.flush(5)
+    assert [peak.bytes for peak in rig.node.recorder.history.peaks(0, 10)] == [700]
