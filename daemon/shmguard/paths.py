@@ -14,11 +14,14 @@ SERVICE_SOCKET = RUN_DIR / "query.sock"
 DRAINED_BY_SLURM_HOOK, DRAINED_BY_NHC = RUN_DIR / "drained", RUN_DIR / "drained-by-nhc"
 SERVICE_STATE_DIR = Path("/var/lib/shmguard")
 
+# Ten times as fast, where it is built. Only for our own files: its errors are worded otherwise.
+DATA_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
 
 @cache
 def read_data(name: str) -> Any:
     """A table that ships in the package's data directory."""
-    return yaml.safe_load((files("shmguard") / "data" / name).read_bytes())
+    return yaml.load((files("shmguard") / "data" / name).read_bytes(), DATA_LOADER)
 
 
 def user_state_dir() -> Path:

@@ -1,5 +1,7 @@
 """The command line: one module per command, each with a click command called `command`."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -82,6 +84,9 @@ def shmguard() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage, and an exit need not look for any.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     logging.getLogger("shmguard.commands.client").addHandler(_Warnings())

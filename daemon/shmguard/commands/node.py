@@ -1,16 +1,20 @@
-"""The node as `status` and `ls` show it, with or without a daemon."""
+"""The node as `status` and `ls` show it, with or without a daemon.
+
+What looks at the node is imported only if no daemon answers: that takes longer than the answer.
+"""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from shmguard.commands import snapshot
 from shmguard.commands.client import FRESH_SECONDS, find_daemon, load_settings
 from shmguard.model.records import Json
 from shmguard.model.spool import Spool
-from shmguard.publish import report
 from shmguard.watch.named import checked_paths
-from shmguard.watch.view import View
+
+if TYPE_CHECKING:
+    from shmguard.watch.view import View
 
 
 class Node:
@@ -21,7 +25,9 @@ class Node:
         self.directories = checked_paths(directories)
         self.daemon = find_daemon(socket_path, self.directories)
 
-    def look(self) -> View:
+    def _look(self) -> "View":
+        from shmguard.commands import snapshot
+
         view = snapshot.look(self.config, self.directories)
         snapshot.survey(view, reap_ipc=not self.directories)
         return view
@@ -29,12 +35,16 @@ class Node:
     def status(self, wait: float = FRESH_SECONDS) -> Json:
         if self.daemon:
             return dict(self.daemon.ask("status", wait=wait))
-        return report.status(self.look(), os.geteuid())
+        from shmguard.publish import report
+
+        return report.status(self._look(), os.geteuid())
 
     def segments(self, wait: float = FRESH_SECONDS) -> tuple[Spool, Json]:
         """With their age."""
         if not self.daemon:
-            view = self.look()
+            from shmguard.publish import report
+
+            view = self._look()
             return Spool(report.segments(view, os.geteuid())), report.age(view)
         # All are read before any is printed, as the daemon would not wait for a pager.
         age = next(rows := self.daemon.stream("ls", wait=wait))
