@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ from support.sandbox import Sandbox  # noqa: E402
 collect_ignore = ["vm", "wide"]
 # A shell starts a background job with SIGINT ignored, and what the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Thousands of collected tests are many objects, which each collection would go through again.
+gc.set_threshold(50_000)
 
 
 def require_root():

@@ -2,11 +2,16 @@
 
 import argparse
 import collections
+import gc
 import itertools
 import time
 
-import torch
-from torch.utils.data import DataLoader, IterableDataset
+gc.disable()  # it is a third of PyTorch's import
+import torch  # noqa: E402
+from torch.utils.data import DataLoader, IterableDataset  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 
 class Samples(IterableDataset):

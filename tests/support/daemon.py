@@ -149,7 +149,6 @@ class Service(Shmguard):
             install -m 644 shmguard.catalog /usr/lib/systemd/catalog/
             systemd-tmpfiles --create shmguard.conf
             journalctl --update-catalog
-            systemctl daemon-reload
         """)
         node.before_close.append(lambda: print(f"shmguard's journal:\n{self.output[-20000:]}"))
 

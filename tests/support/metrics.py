@@ -10,9 +10,11 @@ def samples(exposition):
 
 def total(exposition, name, labels):
     """The sum of the series that have these labels, or None if there is no such series."""
+    # Tests ask many times a second, and the parser is slow.
+    lines = "\n".join(line for line in exposition.split("\n") if line.startswith(name))
     values = [
         sample.value
-        for sample in samples(exposition)
+        for sample in samples(lines)
         if sample.name == name and labels.items() <= sample.labels.items()
     ]
     return sum(values) if values else None

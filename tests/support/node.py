@@ -1,11 +1,13 @@
 """Debian 12 with real systemd, logind, journald and D-Bus, booted on a throw-away overlay."""
 
+import contextlib
 import ctypes
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from support import images, trio_library
+from support.cache import cached
 from support.daemon import Service
 from support.enclosure import members
 from support.host import USERS, read_only_binds
@@ -21,21 +23,36 @@ options=$1; shift
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/root /run/upper /run/work
 mount -t overlay overlay -o "$options" /run/root
-cd /run/root
-printf '[Login]\\nUserStopDelaySec=1\\n' |
-    install -D -m 644 /dev/stdin usr/lib/systemd/logind.conf.d/00-test-node.conf
-# The kernel is this machine's, so the node must load no module.
-ln -s /dev/null etc/systemd/system/systemd-modules-load.service
-{add_users}
 exec systemd-nspawn --directory=/run/root --machine=node --boot --register=no --keep-unit \\
     --private-network --console=passive --link-journal=no --resolv-conf=off --capability=all \\
     --system-call-filter='fanotify_init fanotify_mark' "$@"
-""".format(
-    add_users="\n".join(
-        f"chroot . useradd --create-home --shell /bin/bash --uid {uid} {name}"
-        for uid, name in USERS.items()
-    )
+"""
+# The kernel is this machine's, so the node must load no module. The rest would only slow the boot.
+MASKED = """
+systemd-modules-load.service modprobe@.service systemd-sysctl.service systemd-remount-fs.service
+dev-hugepages.mount sys-kernel-debug.mount sys-kernel-tracing.mount sys-fs-fuse-connections.mount
+e2scrub_reap.service console-getty.service systemd-update-utmp.service
+systemd-update-utmp-runlevel.service timers.target
+"""
+SET_UP = "\n".join(
+    [
+        *(f"useradd --create-home --shell /bin/bash -u {uid} {USERS[uid]}" for uid in USERS),
+        *(f"ln -sf /dev/null /etc/systemd/system/{unit}" for unit in MASKED.split()),
+        "printf '[Login]\\nUserStopDelaySec=1\\n' |",
+        "    install -D -m 644 /dev/stdin /usr/lib/systemd/logind.conf.d/00-test-node.conf",
+    ]
 )
+
+
+def _layers(image):
+    below = images.layers(image)
+    if images.layers("default")[0] in below:
+        below.insert(0, trio_library.layer())
+
+    def set_up(directory):
+        images.run_in_layer(directory, below, "sh", "-ec", SET_UP)
+
+    return [cached("node", (below, SET_UP), set_up), *below]
 
 
 class Node(SystemdHost):
@@ -51,9 +68,7 @@ class Node(SystemdHost):
         """
         self._freezer = freezer
         self._settings = ["SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1"] if cgroup_v2 else []
-        self._layers = images.layers(image)
-        if images.layers("default")[0] in self._layers:
-            self._layers.insert(0, trio_library.layer())
+        self._layers = _layers(image)
         self._binds = {**read_only_binds(), **(binds or {})}
         super().__init__()
 
@@ -64,6 +79,12 @@ class Node(SystemdHost):
         if start:
             service.start()
         return service
+
+    def surely_runs(self, pid):
+        with contextlib.suppress(OSError):
+            os.readlink(self.path(f"/proc/{pid}/exe"))  # which a zombie lacks
+            return True
+        return False
 
     def _start(self):
         if self._freezer:

@@ -55,18 +55,20 @@ class Sandbox(Host):
             f"printf %s {shlex.quote(shmguard)} > {HARNESS}/bin/shmguard",
             f"chmod 755 {HARNESS}/bin/shmguard",
         ]
-        for target, source in {
-            **read_only_binds(),
-            libraries: sysconfig.get_path("purelib"),
-        }.items():
-            lines.append(shlex.join(["mount", "--mkdir", "--bind", "-r", str(source), str(target)]))
+        binds = read_only_binds() | {libraries: sysconfig.get_path("purelib")}
+        table = [
+            " ".join(str(path).replace(" ", r"\040") for path in (source, target))
+            + " none bind,ro,X-mount.mkdir"
+            for target, source in binds.items()
+        ]
         accounts = {
             "passwd": [f"{name}:x:{uid}:{uid}::/tmp:/bin/sh" for uid, name in USERS.items()],
             "group": [f"{name}:x:{uid}:" for uid, name in USERS.items()],
         }
         for file, entries in accounts.items():
-            lines += [
-                f"{{ cat /etc/{file}; printf '%s\\n' {shlex.join(entries)}; }} > {HARNESS}/{file}",
-                f"mount --bind {HARNESS}/{file} /etc/{file}",
-            ]
+            added = f"printf '%s\\n' {shlex.join(entries)}"
+            lines.append(f"{{ cat /etc/{file}; {added}; }} > {HARNESS}/{file}")
+            table.append(f"{HARNESS}/{file} /etc/{file} none bind")
+        lines.append(f"printf '%s\\n' {shlex.join(table)} > {HARNESS}/fstab")
+        lines.append(f"mount --all --fstab {HARNESS}/fstab")
         return "\n".join([*lines, "exec " + shlex.join([SYSTEM_PYTHON, "-ISc", INIT])])

@@ -25,7 +25,8 @@ class Job(Running):
 
     @property
     def running(self):
-        return self._node.unit_property(self.unit, "MainPID") != "0"
+        node = self._node
+        return node.surely_runs(self.pid) or node.unit_property(self.unit, "MainPID") != "0"
 
     @property
     def returncode(self):
@@ -58,6 +59,10 @@ class SystemdHost(Host):
     def wait_for(self, condition, what=None, timeout=None):
         """`waiting.wait_for`, at the pace of this host."""
         return wait_for(condition, timeout or self.patience, what=what, interval=self.poll_interval)
+
+    def surely_runs(self, pid):
+        """True only where that can be told without a command."""
+        return False
 
     def start_job(self, *command, uid, name=None, properties=()):
         """Start a command outside any login, as Slurm does."""

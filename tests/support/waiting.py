@@ -8,9 +8,12 @@ TIMEOUT_SECONDS = 30
 def wait_for(condition, timeout=TIMEOUT_SECONDS, *, what=None, interval=0.05):
     """Return the first true value of condition(). `what` is a text, or a function giving one."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
+        if asked_at > deadline:
             described = what() if callable(what) else what or condition.__qualname__
             raise TimeoutError(f"waited {timeout} s for {described}")
-        time.sleep(interval)
-    return value
+        # A condition that runs a command must leave the CPU to what it waits for.
+        time.sleep(max(interval, min(2 * (time.monotonic() - asked_at), 1)))

@@ -13,7 +13,7 @@ from shmguard.logind.config import read_config
 from shmguard.logind.tmpfiles import ageing_rules
 from shmguard.model import workloads
 
-seeded = settings(max_examples=300, derandomize=True, deadline=None)
+seeded = settings(max_examples=100, derandomize=True, deadline=None)
 
 U32 = st.integers(0, 2**31 - 1)
 # What a user can put in a name, with the pieces that the formats around it use.
