@@ -1,0 +1,15 @@
+"""A command that only asks must start quickly, so it leaves the daemon's libraries alone."""
+
+import subprocess
+import sys
+
+from shmguard.cli import COMMANDS
+from support.cache import CHECKOUT
+
+
+def test_no_command_but_run_imports_trio_or_the_service():
+    modules = ", ".join(f"shmguard.cli.{name}" for name in COMMANDS if name != "run")
+    command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
+    imported = subprocess.check_output(command, cwd=CHECKOUT / "daemon", text=True).split()
+    assert "shmguard.cli.status" in imported
+    assert not {"trio", "shmguard.service", "prometheus_client"}.intersection(imported)
