@@ -1,29 +1,19 @@
 """Writing to the journal, and notifying systemd.
 
-systemd-python does both where this Python has it. It is compiled for one interpreter, and RHEL has
-none for those that shmguard can run on. There, the same two datagrams are made here, as
-systemd.io/JOURNAL_NATIVE_PROTOCOL and sd_notify(3) describe them.
+systemd-python writes to the journal where this Python has it. It is compiled for one interpreter,
+and RHEL has none for those that shmguard can run on. There, the same datagram is made here, as
+systemd.io/JOURNAL_NATIVE_PROTOCOL describes it.
 """
 
+import contextlib
 import errno
 import fcntl
 import os
 import socket
 import struct
-from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
-
-
-@cache
-def _from_library(module: str, name: str) -> Callable[..., object] | None:
-    try:
-        function: Callable[..., object] = getattr(import_module(f"systemd.{module}"), name)
-    except ImportError:
-        return None
-    return function
 
 
 def _field(name: str, value: str) -> bytes:
@@ -41,8 +31,8 @@ def _send_in_file(journal: socket.socket, entry: bytes) -> None:
 
 
 def journal_send(**fields: str) -> None:
-    if send := _from_library("journal", "send"):
-        send(**fields)
+    with contextlib.suppress(ImportError):
+        import_module("systemd.journal").send(**fields)
         return
     entry = b"".join(_field(name, value) for name, value in fields.items())
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journal:
@@ -56,11 +46,7 @@ def journal_send(**fields: str) -> None:
 
 
 def notify(state: str) -> None:
-    """Does nothing outside a unit that asks for it."""
-    if not (address := os.environ.get("NOTIFY_SOCKET")):
-        return
-    if send := _from_library("daemon", "notify"):
-        send(state)
-        return
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+    """As sd_notify(3). Does nothing outside a unit that asks for it."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
