@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from shmguard.commands import snapshot
 from shmguard.config import Config
-from shmguard.linux import cgroups, ipc, tree
+from shmguard.linux import cgroups, ipc, quotas, tree
 from shmguard.model.incident import mount_fault
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, Json, Mount
 from shmguard.policy import advice, fitness
 from shmguard.policy.quotas import CAUSE as QUOTA
 from shmguard.publish import report
-from shmguard.watch import quotas, users
+from shmguard.watch import users
 from shmguard.watch.census import take_census
 from shmguard.watch.mounts import MountFinder
 

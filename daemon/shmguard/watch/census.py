@@ -8,7 +8,7 @@ from math import inf
 
 from shmguard import clock, text
 from shmguard.config import Config
-from shmguard.linux import cgroups, ipc, tree
+from shmguard.linux import cgroups, ipc, quotas, tree
 from shmguard.model.census import Census, LeftoverIpc, MountCensus
 from shmguard.model.families import Families
 from shmguard.model.holders import Holders, ProcessTable
@@ -27,7 +27,7 @@ from shmguard.model.records import (
 from shmguard.model.segments import SegmentTable, Traits
 from shmguard.policy import pods
 from shmguard.policy.orphans import OrphanRule, has_ended, is_abandoned, is_outsider, may_go_on
-from shmguard.watch import pod_runs, quotas
+from shmguard.watch import pod_runs
 from shmguard.watch.exit_checks import ExitChecks
 from shmguard.watch.held_files import HeldFiles
 from shmguard.watch.holders import EVERYONE, Suspects

@@ -8,12 +8,11 @@ from types import SimpleNamespace as Fake
 import pytest
 
 from shmguard.config import Config
-from shmguard.linux import quota, tree
+from shmguard.linux import quotas, tree
 from shmguard.model.limits import UserQuota
 from shmguard.model.records import HOST, Mount, Space
 from shmguard.policy import fitness
 from shmguard.policy import quotas as rules
-from shmguard.watch import quotas
 
 GIB = 2**30
 NODE = Mount((1, 1, 1), "/dev/shm", HOST, ())
@@ -54,8 +53,8 @@ def test_the_kernels_answer_has_limits_in_blocks_and_usage_in_bytes():
     def if_dqblk(hard):
         return bytes((ctypes.c_uint64 * 9)(hard, 7, 4096, 0, 0, 1, 0, 0, 0x3F))
 
-    assert quota.parse(5, if_dqblk(8)) == UserQuota(5, 8192, 4096)
-    assert quota.parse(5, if_dqblk(0)) is None
+    assert quotas.parse(5, if_dqblk(8)) == UserQuota(5, 8192, 4096)
+    assert quotas.parse(5, if_dqblk(0)) is None
 
 
 @pytest.fixture
@@ -64,8 +63,8 @@ def mount(tmp_path):
 
 
 def test_a_filesystem_without_quotas_is_asked_once(mount, monkeypatch):
-    calls, real = [], quota._quotactl_fd
-    monkeypatch.setattr(quota, "_quotactl_fd", lambda *given: calls.append(given) or real(*given))
+    calls, real = [], quotas._quotactl_fd
+    monkeypatch.setattr(quotas, "_quotactl_fd", lambda *given: calls.append(given) or real(*given))
     assert [quotas.read(mount, [1500, 1501]) for _ in range(3)] == 3 * [([], [])]
     assert len(calls) == 1
 
@@ -77,6 +76,6 @@ def test_a_refused_call_is_a_blind_spot_only_where_there_are_quotas(mount, monke
 
     device = f"{os.major(mount.device)}:{os.minor(mount.device)}"
     line = f"30 25 {device} / /dev/shm rw - tmpfs tmpfs rw{',usrquota' * has_quotas}\n"
-    monkeypatch.setattr(quota, "_quotactl_fd", refuse)
-    monkeypatch.setattr(quota, "procfs", Fake(read=lambda _: line))
+    monkeypatch.setattr(quotas, "_quotactl_fd", refuse)
+    monkeypatch.setattr(quotas, "procfs", Fake(read=lambda _: line))
     assert bool(quotas.read(mount, [1500])[1]) == has_quotas
