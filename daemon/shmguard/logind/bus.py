@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import threading
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -27,11 +26,10 @@ _SYSTEMD_PATH = "/org/freedesktop/systemd1"
 _STOP_DELAY = "UserStopDelayUSec"
 
 T = TypeVar("T")
-_threads = threading.local()
 
 
 class Bus:
-    """One connection, for one thread."""
+    """One connection, for one thread at a time."""
 
     def __init__(self, timeout: float = 3.0) -> None:
         self._timeout = timeout
@@ -111,11 +109,14 @@ class Bus:
         return None
 
 
+_spare: list[Bus] = []  # a new connection costs more than a question, and wakes logind and PID 1
+
+
 def ask(question: Callable[[Bus], T], timeout: float = 3.0) -> T:
-    """Asks on this thread's connection. Raises one of BUS_ERRORS."""
-    if kept := vars(_threads).pop("bus", None):
-        with contextlib.suppress(ConnectionError):  # that bus may have been replaced since
-            return _ask_on(kept, question)
+    """From any thread. Raises one of BUS_ERRORS."""
+    # That bus may have been replaced since.
+    with contextlib.suppress(IndexError, ConnectionError):
+        return _ask_on(_spare.pop(), question)
     return _ask_on(Bus(timeout), question)
 
 
@@ -125,7 +126,7 @@ def _ask_on(bus: Bus, question: Callable[[Bus], T]) -> T:
     except BaseException:
         bus.close()
         raise
-    _threads.bus = bus
+    _spare.append(bus)
     return answer
 
 
