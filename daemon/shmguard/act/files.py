@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shmguard import clock
@@ -12,6 +12,12 @@ from shmguard.linux import tree
 from shmguard.paths import RUN_DIR
 
 LOGIND_LOCK = RUN_DIR / "logind.lock"
+
+
+def read(path: Path) -> str | None:
+    with suppress(OSError):
+        return path.read_text(errors="replace")
+    return None
 
 
 def write(path: Path, content: str, mode: int = 0o644) -> None:

@@ -3,6 +3,7 @@
 Planning changes nothing, and finds nothing to do the second time.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from shmguard import config
 from shmguard.act import files, guard
 from shmguard.act.audit import Trail
 from shmguard.errors import ShmguardError
+from shmguard.linux.programs import run
 from shmguard.logind.bus import ask_logind
 from shmguard.paths import RUN_DIR
 from shmguard.policy.guard import decide
@@ -55,34 +57,21 @@ class Step:
     apply: Callable[[], str | None]  # may return a note for the administrator
 
 
-def _run(*command: str) -> None:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except OSError as error:
-        raise ShmguardError(f"cannot run {command[0]}: {error.strerror}") from None
-    if done.returncode:
-        raise ShmguardError(f"`{' '.join(command)}` failed: {' '.join(done.stderr.split())}")
-
-
 def _command(*command: str) -> Step:
-    return Step(f"Run {' '.join(command)}.", partial(_run, *command))
+    def apply() -> None:
+        run(*command, seconds=None)
+
+    return Step(f"Run {' '.join(command)}.", apply)
 
 
 def _unit_property(name: str) -> str:
-    show = ("systemctl", "show", f"--property={name}", SERVICE)
-    answer = subprocess.run(show, capture_output=True, text=True, check=False).stdout
-    return answer.strip().partition("=")[2]
-
-
-def _content(path: Path) -> str | None:
-    try:
-        return path.read_text(errors="replace")
-    except FileNotFoundError:
-        return None
+    with contextlib.suppress(ShmguardError):  # a user's dry run may not reach systemd
+        return run("systemctl", "show", "--value", f"--property={name}", SERVICE).strip()
+    return ""
 
 
 def _is_ours(path: Path) -> bool:
-    return (_content(path) or "").startswith(HEADER)
+    return (files.read(path) or "").startswith(HEADER)
 
 
 def _has_systemd() -> bool:
@@ -191,18 +180,6 @@ def _runs_older_code() -> bool:
     return any(path.stat().st_ctime_ns > started for path in _PACKAGE.rglob("*.py"))
 
 
-def _write(path: Path, content: str) -> None:
-    mask = os.umask(0o022)  # every user's `shmguard status` reads the config
-    try:
-        files.write(path, content)
-    finally:
-        os.umask(mask)
-
-
-def _writing(path: Path, content: str) -> Step:
-    return Step(f"Write {path}.", partial(_write, path, content))
-
-
 def installation(*, trust: bool) -> list[Step]:
     """`trust` accepts code that a user other than root can change."""
     if not _has_systemd():
@@ -219,10 +196,10 @@ def installation(*, trust: bool) -> list[Step]:
         path: HEADER + _packaged(name).replace(_PACKAGED_PROGRAM, _in_unit_syntax(program))
         for path, name in _SOURCES.items()
     }
-    changed = {path: content for path, content in wanted.items() if _content(path) != content}
+    changed = {path: content for path, content in wanted.items() if files.read(path) != content}
     if not os.path.lexists(CONFIG):
         changed[CONFIG] = _packaged("config.yaml")
-    steps = [_writing(path, content) for path, content in changed.items()]
+    steps = [Step(f"Write {to}.", partial(files.write, to, text)) for to, text in changed.items()]
     if changed or _unit_property("ActiveState") != "active" or _runs_older_code():
         steps += [
             _command("systemd-tmpfiles", "--create", str(TMPFILES)),
@@ -256,10 +233,10 @@ def _end_guard(trail: Trail) -> str | None:
 
 def _clear_run_dir() -> None:
     """A later install must not inherit `guard off` or the sweeps. It needs the marker, if any."""
-    marker = _content(guard.MARKER)
+    marker = files.read(guard.MARKER)
     shutil.rmtree(RUN_DIR)
     if marker is not None:
-        _write(guard.MARKER, marker)
+        files.write(guard.MARKER, marker)
 
 
 def removal(trail: Trail) -> list[Step]:

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from shmguard.errors import ShmguardError
 from shmguard.linux import slurm
+from shmguard.linux.programs import run
 
 _WRITE_SECONDS = 5
 _DONE = b"done"
@@ -76,4 +77,4 @@ def set_admin_comment(job: slurm.Job, accounting_id: str, comment: str) -> None:
     """In slurmdbd, because the controller refuses any change to a job that has ended."""
     which = f"JobID={accounting_id}", f"Users={job.uid}"
     change = f"AdminComment={comment}"
-    slurm.run("sacctmgr", "--immediate", "modify", "job", "where", *which, "set", change)
+    run("sacctmgr", "--immediate", "modify", "job", "where", *which, "set", change)

@@ -4,7 +4,6 @@ import click
 
 from shmguard.cli import options
 from shmguard.commands import drain
-from shmguard.errors import ShmguardError
 
 
 @click.command("drain")
@@ -30,7 +29,4 @@ def command(
     """
     given = {"--config": config_file, "--socket": socket}
     common = [f"{flag}={path.absolute()}" for flag, path in given.items() if path]
-    try:
-        drain.drain(reason, job, [*check_options, *common])
-    except OSError as error:
-        raise ShmguardError(f"cannot record the drain: {error}") from None
+    drain.drain(reason, job, [*check_options, *common])

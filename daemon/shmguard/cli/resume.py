@@ -19,4 +19,4 @@ def command(wait: bool, config_file: Path | None, socket: Path | None) -> None:
     Example:
       sudo shmguard resume
     """
-    (drain.wait_to_resume if wait else drain.resume)(output.say)
+    drain.resume(output.say, wait=wait)

@@ -38,6 +38,7 @@ def _record(message: str) -> None:
 def _carry_out(name: str, plan: Callable[[], list[Step]], dry_run: bool) -> Iterator[str]:
     if os.geteuid() != 0 and not dry_run:
         raise ShmguardError(f"{name} needs root. --dry-run shows what it would do.")
+    os.umask(0o022)  # every user's `shmguard status` reads the config
     try:
         steps = plan()
         for step in steps:

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shmguard.commands import sacct
 from shmguard.commands.client import FRESH_SECONDS, find_daemon
 from shmguard.commands.explain import readable_histories
 from shmguard.errors import ShmguardError
@@ -17,6 +16,7 @@ from shmguard.explain.evidence import AFTER_SECONDS, Question
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.origin import Elsewhere
 from shmguard.explain.signatures import UNRECOGNISED
+from shmguard.linux import slurm
 from shmguard.model.records import Json
 from shmguard.publish.history import History, TooNewError
 
@@ -73,7 +73,7 @@ def locate(asked: Question, given: Given, socket: Path | None, state_dir: Path |
     accounted = None
     if typed:
         found = records.find([typed], moment)
-        if not found and (job := origin.slurm_job(typed)) and (accounted := sacct.look_up(job)):
+        if not found and (job := origin.slurm_job(typed)) and (accounted := slurm.accounted(job)):
             found = records.find([name for name in accounted.names if name != job], moment)
     else:
         is_word = sighting.symptom == UNRECOGNISED and sighting.names
@@ -88,12 +88,12 @@ def locate(asked: Question, given: Given, socket: Path | None, state_dir: Path |
     if found:  # a log that was copied is newer than the job's end
         ends = filter(None, [given.written_at, found["ended_by"]])
         return _with_time(asked, min(ends, default=None))
-    asked = _with_time(asked, accounted and accounted.ended, given.written_at)
+    asked = _with_time(asked, accounted.ended if accounted else None, given.written_at)
     return replace(asked, elsewhere=_elsewhere(sighting, typed, accounted, given.file))
 
 
 def _elsewhere(
-    sighting: Sighting, typed: str | None, accounted: sacct.Accounted | None, file: Path | None
+    sighting: Sighting, typed: str | None, accounted: slurm.Accounted | None, file: Path | None
 ) -> Elsewhere | None:
     """For a job of which this node has no record, as it has none of a short one."""
     machine, slurm_node = os.uname().nodename.partition(".")[0], os.getenv("SLURMD_NODENAME")

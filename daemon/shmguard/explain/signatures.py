@@ -107,7 +107,6 @@ class Catalog:
         meanings = {m for s in self.signatures for m in (s.symptom, *s.means.values()) if m}
         if unknown := {_split(meaning)[0] for meaning in meanings} - set(self.symptoms):
             raise ValueError(f"signatures name unknown symptoms: {unknown}")
-        self.causes = {cause for _, cause in map(_split, meanings) if cause}
         self._by_cue: dict[str, list[int]] = {}
         for index, signature in enumerate(self.signatures):
             for cue in signature.cues:

@@ -1,14 +1,15 @@
 """What Slurm says of a job or this node, in a hook's environment and through its commands."""
 
+import contextlib
 import os
 import re
 import socket
-import subprocess
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shmguard.errors import ShmguardError
+from shmguard.linux.programs import run
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ class Node:
     reboots: bool  # someone has asked for that, and it may be draining for it
 
 
+@dataclass(frozen=True)
+class Accounted:
+    # What its cgroup may be named after: an id that for a task of an array is not the one that
+    # users see, or its SLUID.
+    names: list[str]
+    ended: float | None
+    nodes: str  # in Slurm's short form
+    node_names: list[str]
+
+
 def ended_job(env: Mapping[str, str] = os.environ) -> Job:
     for key in ("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID"):
         if not re.fullmatch("[0-9]+", env.get(key, "")):
@@ -52,24 +63,8 @@ def ended_job(env: Mapping[str, str] = os.environ) -> Job:
     )
 
 
-def run(*command: str, seconds: int = 10) -> str:
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
-            timeout=seconds,
-            check=False,
-        )
-    except OSError as error:
-        raise ShmguardError(f"cannot run {command[0]}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise ShmguardError(f"{command[0]} gave no answer in {seconds} s") from None
-    if done.returncode:
-        said = os.fsdecode(done.stderr or done.stdout)
-        raise ShmguardError(f"{command[0]} failed: {' '.join(said.split())[:300]}")
-    return os.fsdecode(done.stdout)
+def _ask(*command: str, seconds: int = 10) -> str:
+    return run(*command, seconds=seconds, SLURM_TIME_FORMAT="%s")
 
 
 def _expanded(pattern: str, values: Mapping[str, str]) -> str:
@@ -112,12 +107,12 @@ def parse_details(job: Job, shown: str) -> Details:
 
 def details(job: Job) -> Details:
     """One call to the controller."""
-    return parse_details(job, run("scontrol", "show", "job", job.id))
+    return parse_details(job, _ask("scontrol", "show", "job", job.id))
 
 
 def this_node() -> Node:
     name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
-    shown = run("sinfo", "--noheader", "--all", "--Node", f"--nodes={name}", "--format=%T %E")
+    shown = _ask("sinfo", "--noheader", "--all", "--Node", f"--nodes={name}", "--format=%T %E")
     state, _, reason = shown.partition("\n")[0].partition(" ")
     return Node(name, reason, reboots=state.endswith(("@", "^")) or state.startswith("reboot"))
 
@@ -127,7 +122,7 @@ def held_by_prolog(job_id: str) -> list[str] | None:
     options = "--noheader", "--all", "--array", "--format=%A %i %T %r"
     try:
         rows = [
-            row.split(" ", 3) for row in run("squeue", f"--jobs={job_id}", *options).splitlines()
+            row.split(" ", 3) for row in _ask("squeue", f"--jobs={job_id}", *options).splitlines()
         ]
     except ShmguardError as error:
         if "Invalid job id" in str(error):
@@ -143,5 +138,19 @@ def held_by_prolog(job_id: str) -> list[str] | None:
 def admin_comment(job: Job, accounting_id: str) -> str | None:
     """None if the accounting has no record of the job yet."""
     options = "--allocations", "--noheader", "--parsable2", "--format=UID,AdminComment"
-    uid, _, comment = run("sacct", f"--jobs={accounting_id}", *options).partition("|")
+    uid, _, comment = _ask("sacct", f"--jobs={accounting_id}", *options).partition("|")
     return comment.removesuffix("\n") if uid == str(job.uid) else None
+
+
+def accounted(job: str) -> Accounted | None:
+    """None if there is no Slurm, no accounting, or no such job that has had a node."""
+    sacct = "sacct", "-nXP", "-j", job, "-o"
+    with contextlib.suppress(ShmguardError, ValueError):
+        (row,) = _ask(*sacct, "JobIDRaw,End,NodeList", seconds=5).splitlines()
+        raw, end, nodes = row.split("|")
+        if nodes != "None assigned":
+            names, hosts = [raw], _ask("scontrol", "show", "hostnames", nodes, seconds=5).split()
+            with contextlib.suppress(ShmguardError):  # an older Slurm has no such field
+                names += _ask(*sacct, "OriginalSLUID", seconds=5).split()
+            return Accounted(names, float(end) if end.isdigit() else None, nodes, hosts)
+    return None

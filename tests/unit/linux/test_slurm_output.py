@@ -1,3 +1,5 @@
+import pytest
+
 from shmguard.linux import slurm
 from support.cache import CHECKOUT
 
@@ -7,3 +9,22 @@ def test_a_blank_stderr_means_the_output_file():
     shown = (CHECKOUT / "tests/data/scontrol-show-job-26.05.txt").read_text()
     job = slurm.ended_job({"SLURM_JOB_ID": "19", "SLURM_JOB_UID": "1500", "SLURM_JOB_GID": "1500"})
     assert slurm.parse_details(job, shown).error_files == ("/home/alice/slurm-19.out",)
+
+
+@pytest.mark.parametrize(
+    ("row", "sluid", "expected"),
+    [
+        ("43|900|n[1-2]", "echo sA", slurm.Accounted(["43", "sA"], 900, "n[1-2]", ["n1", "n2"])),
+        ("43|Unknown|n[1-2]", "exit 1", slurm.Accounted(["43"], None, "n[1-2]", ["n1", "n2"])),
+        ("43|900|None assigned", "echo sA", None),
+        ("", "exit 1", None),
+    ],
+)
+def test_where_the_accounting_says_that_a_job_ran(tmp_path, monkeypatch, row, sluid, expected):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert slurm.accounted("42_1") is None  # there is no Slurm
+    sacct = f"case $* in *SLUID) {sluid};; *) echo '{row}';; esac"
+    for name, script in (("sacct", sacct), ("scontrol", "echo n1; echo n2")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    assert slurm.accounted("42_1") == expected
