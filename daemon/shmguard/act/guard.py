@@ -15,13 +15,13 @@ from shmguard.act import files
 from shmguard.act.audit import Intent, Trail
 from shmguard.errors import ShmguardError
 from shmguard.linux import libc, procfs, tree
+from shmguard.linux.programs import run
 from shmguard.logind import conffiles
 from shmguard.logind.bus import BUS_ERRORS, NO_ANSWER, ask, ask_logind
 from shmguard.logind.config import SOURCES, LogindConfig, read_config
-from shmguard.logind.pending import pending_edits, properties_needed
-from shmguard.logind.reloads import last_reload
+from shmguard.logind.pending import PROPERTIES, pending_edits
 from shmguard.model.records import Guard, Logind
-from shmguard.paths import RUN_DIR
+from shmguard.paths import RUN_DIR, SERVICE_SOCKET
 from shmguard.policy import guard as policy
 from shmguard.policy.exposure import guard_changed
 from shmguard.policy.guard import Facts, Plan
@@ -43,14 +43,8 @@ class ReloadIgnoredError(ShmguardError):
     """logind got its SIGHUP, kept answering, and the value did not change."""
 
 
-def _content(path: Path) -> str | None:
-    with contextlib.suppress(OSError):
-        return path.read_text(errors="replace")
-    return None
-
-
 def override() -> str | None:
-    word = (_content(OVERRIDE) or "").strip()
+    word = (files.read(OVERRIDE) or "").strip()
     return word if word in ("on", "off") else None
 
 
@@ -64,7 +58,7 @@ def is_in_place() -> bool:
 
 def fingerprint() -> object:
     """It changes with any file that the guard's state depends on."""
-    return conffiles.fingerprint([str(RUN_DIR), *SOURCES])
+    return conffiles.fingerprint([str(OVERRIDE), str(MARKER), str(SERVICE_SOCKET), *SOURCES])
 
 
 def config_with(logind: Logind, drop_in: str | None) -> LogindConfig:
@@ -80,13 +74,13 @@ def read_facts(logind: Logind) -> Facts:
         silent=logind.absent == NO_ANSWER,
         override=override(),
         drop_in=drop_in,
-        intact=_content(DROP_IN) == DROP_IN_TEXT,
+        intact=files.read(DROP_IN) == DROP_IN_TEXT,
         marker=MARKER.exists(),
         site=site.remove_ipc,
         site_line=site.decided_by,
         on_disk=on_disk.remove_ipc,
         on_disk_line=on_disk.decided_by,
-        seen_default_yes=shows_default_yes or _content(MARKER) == _DEFAULT_YES,
+        seen_default_yes=shows_default_yes or files.read(MARKER) == _DEFAULT_YES,
         distribution=site.distribution,
         ignored_lines=tuple(str(one) for one in (*on_disk.ignored, on_disk.broken) if one),
         other_files=_has_other_files(logind),
@@ -117,6 +111,21 @@ def _has_other_files(logind: Logind) -> bool:
     return False
 
 
+def last_reload(pid: int) -> float:
+    """Epoch seconds of the last clean reload by the logind with this pid, or 0 if none is logged.
+
+    D-Bus does not tell. Without this, a setting that has no property stays in doubt from the
+    first change of its file until logind restarts. A time before its start is an earlier boot's.
+    """
+    # journald itself sets the fields that start with an underscore, so no user can forge them.
+    matches = f"_PID={pid}", "_UID=0", "MESSAGE=Config file reloaded."
+    # Not --boot: in a container, the unit's own /proc shows another boot id than journald has.
+    with contextlib.suppress(ShmguardError, ValueError):
+        entry = run("journalctl", "-qn1", "--output=short-unix", *matches, seconds=3)
+        return float(entry.partition(" ")[0])
+    return 0
+
+
 def check_reload(logind: Logind, config: LogindConfig) -> int:
     """logind's pid, if a reload of `config` would change nothing but RemoveIPC."""
     if logind.remove_ipc is None:
@@ -130,12 +139,12 @@ def check_reload(logind: Logind, config: LogindConfig) -> int:
     if _has_other_files(logind):
         raise ShmguardError(policy.OTHER_FILES)
     try:
-        properties = ask(lambda bus: bus.logind_properties(properties_needed(config)))
+        properties = ask(lambda bus: bus.logind_properties(PROPERTIES))
     except BUS_ERRORS:
         raise ShmguardError(f"{NO_ANSWER}.") from None
     edits = pending_edits(config, properties, started)
     if edits:  # asking the journal starts a program, so only now
-        edits = pending_edits(config, properties, max(last_reload(pid) or 0, started))
+        edits = pending_edits(config, properties, max(last_reload(pid), started))
     if edits:
         raise ShmguardError(
             f"a reload of logind would also apply someone's pending edit. {' '.join(edits)} "

@@ -54,12 +54,15 @@ def in_force(paths: Iterable[str]) -> list[str]:
     return [by_name[name] for name in sorted(by_name)]
 
 
-def fingerprint(paths: Iterable[str]) -> list[object]:
+def fingerprint(paths: Iterable[str], *, inside: bool = True) -> list[object]:
     """A value that changes with any of these files, or anything directly in these directories."""
     found: list[object] = []
-    for top in paths:
-        for path in (top, *glob(f"{top}/*")):
-            with suppress(OSError):
-                status = os.stat(path)
-                found.append((path, status.st_ino, status.st_ctime_ns, status.st_size))
+    for path in paths:
+        if not os.access(path, os.F_OK):  # most are missing, and an exception costs more
+            continue
+        with suppress(OSError):
+            status = os.stat(path)
+            found.append((path, status.st_ino, status.st_ctime_ns, status.st_size))
+            if inside and stat.S_ISDIR(status.st_mode):
+                found += fingerprint((f"{path}/{name}" for name in os.listdir(path)), inside=False)
     return found

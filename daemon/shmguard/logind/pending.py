@@ -7,21 +7,59 @@ catches a removed line. A file's time matters only where the values cannot be co
 
 import math
 import mmap
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from importlib.resources import files
 from typing import Any
 
-from shmguard.logind import keys, values
+from shmguard.logind import values
 from shmguard.logind.config import MAIN_FILE, LogindConfig, Setting
 
+NEWEST_KNOWN_VERSION = 257
+_DEFAULTS_FILE = files("shmguard") / "data/logind-defaults.conf"
+DEFAULTS = dict(re.findall(r"^(\w+)=(.*)", _DEFAULTS_FILE.read_text(), re.MULTILINE))
+# These came with their D-Bus property, so a logind that does not show one ignores its line.
+ALWAYS_SHOWN = {"HandleSecureAttentionKey", "SleepOperation", "DesignatedMaintenanceTime"}
+
+_SLEEPS = {"suspend", "hibernate", "hybrid-sleep", "suspend-then-hibernate"}
+_ACTIONS = _SLEEPS | {"ignore", "poweroff", "reboot", "halt", "kexec", "lock"}
+_NEW_ACTIONS = {"factory-reset": 250, "soft-reboot": 254, "sleep": 256, "secure-attention-key": 257}
+_LIMITS = {"NAutoVTs": 15, "ReserveVT": 2**32 - 1}
 # These build systemd with KillUserProcesses=no. Upstream's default is yes.
 _BUILT_NOT_TO_KILL = {"debian", "ubuntu", "rhel", "fedora", "centos", "suse", "arch"}
 _SIZE, _INODES = "RuntimeDirectorySize", "RuntimeDirectoryInodesMax"
 
 
-def properties_needed(config: LogindConfig) -> list[str]:
-    return [keys.property_name(key) for key in (*keys.DEFAULTS, *_newer_settings(config))]
+def property_name(key: str) -> str:
+    return re.sub("Sec$", "USec", key)
+
+
+PROPERTIES = list(map(property_name, DEFAULTS))
+
+
+def parse(key: str, text: str, version: int | None) -> object:
+    """The value as D-Bus would show it, or None if logind ignores the line."""
+    if key == "StopIdleSessionSec" and values.timespan(text) == 0:
+        return values.INFINITY
+    if key.endswith("Sec"):
+        return values.timespan(text)
+    if key.endswith("Users"):
+        return set(values.words(text))
+    if key.startswith("Handle") or key == "IdleAction":
+        since = 0 if text in _ACTIONS else _NEW_ACTIONS.get(text)
+        return text if since is not None and since <= (version or since) else None
+    if key == "SleepOperation":
+        return _SLEEPS & set(values.words(text)) or set(DEFAULTS[key].split())
+    if key == "RuntimeDirectorySize":  # A share of the memory, or bytes rounded up to a page.
+        size = values.size(text)
+        return values.share(text) or (size + -size % mmap.PAGESIZE if size else None)
+    if key == "RuntimeDirectoryInodesMax":
+        return values.size(text)
+    if key.endswith("Max") or key in _LIMITS:
+        return values.number(text, _LIMITS.get(key, values.INFINITY))
+    return text if key == "DesignatedMaintenanceTime" else values.boolean(text)
 
 
 def pending_edits(
@@ -33,17 +71,17 @@ def pending_edits(
     seconds or, better, the time of its last reload.
     """
     comparison = _Comparison(config, properties, started_at)
-    sentences = [comparison.known_key(key) for key in keys.DEFAULTS]
-    sentences += map(comparison.newer_key, _newer_settings(config).values())
+    sentences = [comparison.known_key(key) for key in DEFAULTS]
+    sentences += map(comparison.doubt, _newer_settings(config).values())
     return [sentence for sentence in sentences if sentence]
 
 
 def _newer_settings(config: LogindConfig) -> dict[str, Setting]:
-    """The last line of each key that only a logind newer than `keys` may know."""
-    if config.version and config.version <= keys.NEWEST_KNOWN_VERSION:
+    """The last line of each key that only a logind newer than DEFAULTS may know."""
+    if config.version and config.version <= NEWEST_KNOWN_VERSION:
         return {}
     # logind ignores a key in the wrong case, and UserTasksMax is obsolete.
-    known = {key.lower() for key in (*keys.DEFAULTS, "UserTasksMax")}
+    known = {key.lower() for key in (*DEFAULTS, "UserTasksMax")}
     return {s.key: s for s in config.settings if s.key.isalnum() and s.key.lower() not in known}
 
 
@@ -55,9 +93,8 @@ class _Comparison:
 
     def known_key(self, key: str) -> str | None:
         wanted, source = self._configured(key)
-        running = self.properties.get(keys.property_name(key))
-        if running is None:
-            return None if key in keys.ALWAYS_SHOWN else self._unshown(key)
+        if (running := self.properties.get(property_name(key))) is None:
+            return None if key in ALWAYS_SHOWN else self._unshown(key)
         if isinstance(wanted, Fraction) or (key == _INODES and not source):
             return self._share_of_memory(key)
         if isinstance(running, list | tuple):
@@ -74,20 +111,14 @@ class _Comparison:
         if running == ("" if wanted is None else wanted):
             return None
         if key == "DesignatedMaintenanceTime" and wanted and running:
-            return self._doubt(source)  # logind shows a calendar time in its own spelling.
+            return self.doubt(source)  # logind shows a calendar time in its own spelling.
         if source:
             return f"{source.line} has {source.line.text}, but logind still runs with {now}."
         return f"No file sets {key} any more, so a reload would reset it: logind runs with {now}."
 
-    def newer_key(self, setting: Setting) -> str | None:
-        running = self.properties.get(keys.property_name(setting.key))
-        parse = values.boolean if isinstance(running, bool) else values.timespan
-        same = running is not None and running in (setting.value, parse(setting.value))
-        return None if same else self._doubt(setting)
-
     def _configured(self, key: str) -> tuple[Any, Setting | None]:
         """The value that a reload would give, and the last line that has a say in it."""
-        value, source = keys.parse(key, keys.DEFAULTS[key], None), None
+        value, source = parse(key, DEFAULTS[key], None), None
         for setting in self.config.settings:
             parsed = self._parse(setting) if setting.key == key else None
             if parsed is not None:
@@ -97,22 +128,22 @@ class _Comparison:
         return value, source
 
     def _parse(self, setting: Setting) -> Any:
-        return keys.parse(setting.key, setting.value, self.config.version)
+        return parse(setting.key, setting.value, self.config.version)
 
     def _unshown(self, key: str) -> str | None:
         wanted, source = self._configured(key)
         # The stock file's comments show the defaults. One with another value was once in force.
-        harmless = None, wanted, keys.parse(key, keys.DEFAULTS[key], None)
-        comments = [c for c in self.config.commented if c.key == key and keys.DEFAULTS[key]]
+        harmless = None, wanted, parse(key, DEFAULTS[key], None)
+        comments = [c for c in self.config.commented if c.key == key and DEFAULTS[key]]
         suspects = source, *(c for c in comments if self._parse(c) not in harmless)
-        return next(filter(None, map(self._doubt, suspects)), None)
+        return next(filter(None, map(self.doubt, suspects)), None)
 
-    def _doubt(self, setting: Setting | None) -> str | None:
+    def doubt(self, setting: Setting | None) -> str | None:
         if setting is None or setting.changed_at < self.read_at:
             return None
         return (
             f"Cannot tell whether logind has applied {setting.line.text} ({setting.line}): the "
-            "file changed after logind last read it, and D-Bus shows no value to compare."
+            "file changed after logind last read it, and shmguard has no running value to compare."
         )
 
     def _kills_by_default(self) -> bool | None:

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import islice
+from operator import eq
 from pathlib import Path, PurePosixPath
 
 from shmguard.logind import conffiles, values
 from shmguard.logind.conffiles import WHITESPACE
 from shmguard.model.records import Line
 
-_DIRECTORY_TYPES = "dDvqQ"
-_CLEANING_TYPES = _DIRECTORY_TYPES + "CexX"
+_CLEANING_TYPES = "dDvqQCexX"
 # Of two differing lines for one path, the first wins if both have a type that owns the path.
 _OWNING_TYPES = _CLEANING_TYPES + "fFpLcbwrR"
 # A path that a line of these types matches is left out when its parent is cleaned.
@@ -22,8 +21,6 @@ _GLOB_TYPES = "exXwrRmzZtTaAhH"
 _TYPE = re.compile(rf"[{_OWNING_TYPES}{_GLOB_TYPES}][-+=~^$?]*")
 _MODE = re.compile(r"-|[~:]*0*[0-7]{1,4}")
 _AGE_PREFIX = re.compile(r"^~?(?:[abcmABCM]+:)?")
-_MOST_EXPANSIONS = 2000
-_BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class _Rule:
     type: str
     path: PurePosixPath
     fields: tuple[str, ...]  # Mode, user, group and age.
-    age: int | None
+    cleans: bool
 
 
 def ageing_rules(root: Path = Path("/")) -> list[Line]:
@@ -40,14 +37,16 @@ def ageing_rules(root: Path = Path("/")) -> list[Line]:
     rules = list(_rules_in_force(root))
     # Cleaning follows a link on the way to a directory, but not one that takes its place.
     linked = (root / "run/shm").is_symlink()
-    lines: dict[Line, None] = {}
-    for rule in rules:
-        if rule.type in _CLEANING_TYPES and _reaches_shm(rule, linked):
-            source = _age_source(rule, rules)
-            ages = source.age not in (None, values.INFINITY)
-            if ages and not any(_exempts_contents(other, rule) for other in rules):
-                lines[source.line] = None
-    return list(lines)
+    # Only "x DIR/*" spares what is in DIR. Cleaning that starts there never looks at an "x DIR".
+    # An X line does not spare what is further down.
+    globs = (rule.path for rule in rules if rule.type in _GLOB_TYPES and rule.type != "X")
+    spared = [path.parent for path in globs if set(path.name) == {"*"}]
+    return [
+        rule.line
+        for rule in rules
+        if rule.cleans and _reaches_shm(rule, linked)
+        if not any(_matches(rule.path.parts, one.parts) for one in spared)
+    ]
 
 
 def _rules_in_force(root: Path) -> Iterator[_Rule]:
@@ -72,48 +71,17 @@ def _parse(line: Line) -> _Rule | None:
     valid = _TYPE.fullmatch(kind) and _MODE.fullmatch(mode) and (age == "-" or span is not None)
     if not valid or not path.startswith("/"):
         return None
-    return _Rule(
-        line, kind[0], PurePosixPath("/", path.lstrip("/")), (mode, user, group, age), span
-    )
+    cleans = kind[0] in _CLEANING_TYPES and span not in (None, values.INFINITY)
+    fields = mode, user, group, age
+    return _Rule(line, kind[0], PurePosixPath("/", path.lstrip("/")), fields, cleans)
 
 
 def _reaches_shm(rule: _Rule, run_shm_is_link: bool) -> bool:
-    is_glob = rule.type in "eX"
-    for path in _expand_braces(str(rule.path)) if is_glob else [str(rule.path)]:
-        parts = PurePosixPath(path).parts[1:]
-        tops = ["dev"] if run_shm_is_link and len(parts) == 2 else ["dev", "run"]
-        for top in tops:
-            if parts[:2] == (top, "shm") or (is_glob and _matches((top, "shm"), parts[:2])):
-                return True
-    return False
-
-
-def _age_source(rule: _Rule, rules: list[_Rule]) -> _Rule:
-    """An X line spares a directory but not its contents, which age like the one around it."""
-    if rule.type != "X":
-        return rule
-    around = [r for r in rules if r.type in _DIRECTORY_TYPES and rule.path.is_relative_to(r.path)]
-    nearest = max(around, key=lambda r: len(r.path.parts), default=rule)
-    return rule if nearest.age is None else nearest
-
-
-def _exempts_contents(other: _Rule, rule: _Rule) -> bool:
-    """Only "x DIR/*" does so. Cleaning that starts at DIR never looks at an "x DIR"."""
-    return (
-        other.type in _GLOB_TYPES
-        and set(other.path.name) == {"*"}
-        and _matches(rule.path.parts, other.path.parent.parts)
-    )
+    parts = rule.path.parts[1:]
+    tops = ["dev"] if run_shm_is_link and len(parts) == 2 else ["dev", "run"]
+    fits = _matches if rule.type in "eX" else eq
+    return any(fits((top, "shm"), parts[:2]) for top in tops)
 
 
 def _matches(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
     return len(names) == len(patterns) and all(map(fnmatchcase, names, patterns))
-
-
-def _expand_braces(pattern: str) -> list[str]:
-    """Only so many, because each pair of braces multiplies them."""
-    paths = [pattern]
-    for one in islice(paths, _MOST_EXPANSIONS):
-        if match := _BRACES.search(one):
-            paths += (one[: match.start()] + c + one[match.end() :] for c in match[1].split(","))
-    return paths

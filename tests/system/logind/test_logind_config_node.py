@@ -10,11 +10,9 @@ from multiprocessing import get_context
 
 import pytest
 
-from shmguard.logind import keys
+from shmguard.act.guard import last_reload
 from shmguard.logind.config import read_config
-from shmguard.logind.keys import property_name
-from shmguard.logind.pending import pending_edits
-from shmguard.logind.reloads import last_reload
+from shmguard.logind.pending import ALWAYS_SHOWN, DEFAULTS, parse, pending_edits, property_name
 from shmguard.logind.tmpfiles import ageing_rules
 from support.host import SOURCES
 from support.logind_files import ARRANGEMENTS, BOM, ETC, LOCAL, MAIN, NO, RUN, USR, Link, lay_out
@@ -26,7 +24,7 @@ pytestmark = pytest.mark.privileged
 
 VERSION = 252
 SITE = f"{ETC}/50-site.conf"
-KEYS = [name for name in keys.DEFAULTS if name not in keys.ALWAYS_SHOWN]
+KEYS = [name for name in DEFAULTS if name not in ALWAYS_SHOWN]
 UNSHOWN = [name for name in KEYS if name == "ReserveVT" or name.endswith("IgnoreInhibited")]
 CONFIG_PATHS = (MAIN, ETC, RUN, LOCAL, USR, "/run/systemd/logind.conf", USR.removesuffix(".d"))
 
@@ -138,8 +136,8 @@ def test_every_key_of_the_stock_file_is_known(logind):
 def unusual_line(name):
     """A line that differs from the default, and cannot power anything off."""
     candidates = ("lock", "7M" if name == "RuntimeDirectorySize" else "7", "yes", "no")
-    usual = None, keys.parse(name, keys.DEFAULTS[name], VERSION)
-    return f"{name}={next(v for v in candidates if keys.parse(name, v, VERSION) not in usual)}"
+    usual = None, parse(name, DEFAULTS[name], VERSION)
+    return f"{name}={next(v for v in candidates if parse(name, v, VERSION) not in usual)}"
 
 
 @pytest.mark.parametrize("name", [name for name in KEYS if name not in UNSHOWN])
@@ -169,7 +167,7 @@ def test_key_without_a_property_is_in_doubt_until_a_known_reload(logind, name, c
 
 def test_journal_gives_the_time_of_the_last_reload(logind):
     def asked(pid):
-        script = f"from {last_reload.__module__} import *; print(last_reload({pid}) or 0)"
+        script = f"from {last_reload.__module__} import *; print(last_reload({pid}))"
         env = {"PYTHONPATH": SOURCES / "daemon"}
         return float(logind.node.run("python3", "-Bc", script, env=env).stdout)
 
@@ -221,7 +219,7 @@ AGEING = [
     'd "/dev/shm" - - - cm:1us',
     "e /dev/shm/j* - - - 0",
     "e /dev/s?m - - - 0",
-    "e /dev/{shm,none} - - - 0",
+    "e /dev/shm/{job,none} - - - 0",
     "d /run/shm/job - - - 0",
     "d %t/shm/job - - - 0",
     f"{AGES}\nx /dev/shm",

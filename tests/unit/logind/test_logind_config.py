@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shmguard import units
-from shmguard.logind import values
+from shmguard.logind import conffiles, values
 from shmguard.logind.config import read_config
-from shmguard.logind.keys import DEFAULTS
-from shmguard.logind.pending import pending_edits, properties_needed
+from shmguard.logind.pending import DEFAULTS, pending_edits
 from shmguard.logind.tmpfiles import ageing_rules
 from shmguard.model.records import Line
 from support.logind_files import (
@@ -151,8 +150,6 @@ def test_build_that_may_kill_by_default(read, files, started_at, doubt):
     [
         (b"Future=yes", 252, {}, False),
         (b"Future=yes", 300, {}, True),
-        (b"Future=yes", 300, {"Future": True}, False),
-        (b"FutureSec=2", 300, {"FutureUSec": 1_000_000}, True),
         (b"removeipc=no\nkilluserprocesses=yes\nX-Note=1", None, {}, False),
         (b"StopIdleSessionSec=60", 239, {}, True),
         (b"SleepOperation=suspend", 252, {}, False),
@@ -164,8 +161,23 @@ def test_build_that_may_kill_by_default(read, files, started_at, doubt):
 )
 def test_keys_of_other_versions(read, line, version, running, pending):
     config = read(login(line), version=version)
-    assert set(running) <= set(properties_needed(config))
     assert bool(pending_edits(config, running, BEFORE_THE_FILES)) == pending
+
+
+def test_a_newer_key_is_in_doubt_only_until_logind_has_read_its_file(read):
+    assert pending_edits(read(login(b"Future=yes"), version=300), {}, AFTER_THE_FILES) == []
+
+
+def test_a_fingerprint_changes_with_a_file_in_a_directory_and_not_otherwise(tmp_path):
+    def taken():
+        return conffiles.fingerprint([str(tmp_path / "conf.d"), str(tmp_path / "missing")])
+
+    prints = [taken()]
+    for content in ("", "longer"):
+        lay_out(tmp_path, {"/conf.d/a.conf": content})
+        prints.append(taken())
+    (tmp_path / "beside").touch()
+    assert prints[0] != prints[1] != prints[2] == taken()
 
 
 def test_file_copied_with_an_old_date_counts_as_changed(tmp_path):
