@@ -10,6 +10,7 @@ from shmguard import clock, text
 from shmguard.model.records import Json, Mount, Process, Verdict
 
 RING_SIZE = 32768
+_SMALL_BATCH = 64  # the next joins it, or on a quiet node each change would have its own
 CREATED, RENAMED = "create", "rename"
 
 
@@ -66,7 +67,7 @@ class Change(NamedTuple):
 
 class _Batch(NamedTuple):
     first: int  # the number of its first change
-    time: float
+    times: list[float]
     actions: list[Action]
     names: str  # with NULs between them: as small objects they would crowd the CPU's cache
 
@@ -76,27 +77,33 @@ class Activity:
 
     def __init__(self) -> None:
         self.last_number = 0
-        # Two lists, because a pair would be one more object for each event.
-        self._actions: list[Action] = []
-        self._names: list[str] = []
+        # Not yet published. Two lists, because a pair would be one more object for each event.
+        self.actions: list[Action] = []
+        self.names: list[str] = []
         self._ring: deque[_Batch] = deque()
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, action: Action, name: str) -> None:
         """Nobody sees it before `publish`."""
-        self._actions.append(action)
-        self._names.append(name)
+        self.actions.append(action)
+        self.names.append(name)
 
     def publish(self) -> None:
-        if self._actions:
-            for action, times in Counter(self._actions).items():
-                self._counts[action.outcome, action.family] += times
-            names = "\0".join(self._names)
-            self._ring.append(_Batch(self.last_number + 1, clock.wall(), self._actions, names))
-            self.last_number += len(self._actions)
-            self._actions, self._names = [], []
-            while len(self._ring) > 1 and self.last_number - self._ring[1].first >= RING_SIZE:
-                self._ring.popleft()
+        actions, ring = self.actions, self._ring
+        if not actions:
+            return
+        for action, times in Counter(actions).items():
+            self._counts[action.outcome, action.family] += times
+        names, moments = "\0".join(self.names), [clock.wall()] * len(actions)
+        if ring and len((last := ring[-1]).actions) < _SMALL_BATCH:
+            names = f"{last.names}\0{names}"
+            ring[-1] = _Batch(last.first, last.times + moments, last.actions + actions, names)
+        else:
+            ring.append(_Batch(self.last_number + 1, moments, actions, names))
+        self.last_number += len(actions)
+        self.actions, self.names = [], []
+        while len(ring) > 1 and self.last_number - ring[1].first >= RING_SIZE:
+            ring.popleft()
 
     @property
     def created(self) -> dict[str, int]:
@@ -110,11 +117,11 @@ class Activity:
 
     def since(self, number: int = 0) -> list[Change]:
         return [
-            Change(own_number, batch.time, name, *_fields_of(action))
+            Change(own_number, time, name, *_fields_of(action))
             for batch in list(self._ring)
             if batch.first + len(batch.actions) > number
-            for own_number, action, name in zip(
-                count(batch.first), batch.actions, batch.names.split("\0")
+            for own_number, time, action, name in zip(
+                count(batch.first), batch.times, batch.actions, batch.names.split("\0")
             )
             if own_number > number
         ]

@@ -13,7 +13,7 @@ from shmguard.model.records import Mount
 from shmguard.model.workloads import Placement
 from shmguard.watch import runtimes, timed_reads
 
-_MOST_KEPT = 2048
+_MOST_KEPT = 1024
 _RETRY_SECONDS = 2.0  # doubles with each try
 _MOUNT_WAITS_SECONDS = 0.2
 _COMMAND_WAITS_SECONDS = 1.0

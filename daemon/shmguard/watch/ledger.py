@@ -125,7 +125,8 @@ class Ledger:
 
     def apply(self, events: list[Event]) -> None:
         """The hot path. It serves plain creates and allowed unlinks itself."""
-        now, log, match = clock.now(), self.activity.add, self.families.match
+        now, match = clock.now(), self.families.match
+        log_action, log_name = self.activity.actions.append, self.activity.names.append
         visit, last_key, last_pid = None, b"", 0
         for mask, key, base, pid, token in events:
             if visit is None or pid != last_pid or key != last_key:
@@ -139,7 +140,8 @@ class Ledger:
             if mask == DELETE and entry and not entry.is_directory:
                 if action := visit.allowed.get((id(entry.creator), entry.family, entry.uid)):
                     directory.pop(base)
-                    log(action, name)
+                    log_action(action)
+                    log_name(name)
                 else:
                     self._unlink(directory, base, actor, token)
             elif (mask == CREATE or mask == _BOTH) and actor and not entry:  # noqa: SIM109
@@ -153,9 +155,11 @@ class Ledger:
                 elif not family.pattern.groupindex:  # a name with a pid in it is used only once
                     self._doubt(directory.index, inode, token)
                     self._note_maker(directory, base, actor)
-                log(created, name)
+                log_action(created)
+                log_name(name)
                 if mask == _BOTH:  # most of a DataLoader's events
-                    log(unlinked, name)
+                    log_action(unlinked)
+                    log_name(name)
                     continue
                 directory.add(base, entry := Entry(actor, actor.uid, now, now, inode, family.name))
                 # Root may give a file away. Anyone else's is their own, and needs no stat.

@@ -50,6 +50,12 @@ def _living_thread(pid: int, stat: procfs.Stat) -> int:
     return next((tid for tid in map(int, os.listdir(f"/proc/{pid}/task")) if tid != pid), pid)
 
 
+@lru_cache(maxsize=256)
+def _shared(workload: Workload, *_uncompared: object) -> Workload:
+    """One record for all of a job's processes, as thousands of them may be remembered."""
+    return workload
+
+
 def _workload(pid: int, stat: procfs.Stat) -> Workload:
     groups = cgroups.memberships(_living_thread(pid, stat))
     placed = [(c, p) for c in _HIERARCHIES if c in groups and (p := _place(groups[c]))]
@@ -65,7 +71,8 @@ def _workload(pid: int, stat: procfs.Stat) -> Workload:
         found = found._replace(owner=found.owner or above.st_uid)
     label = labels.of(found, life, pid, stat.parent)
     pods = directory if found.runtime == "kubernetes" else None
-    return Workload(found.name, life, found.runtime, label, owner, found.container, pods)
+    workload = Workload(found.name, life, found.runtime, label, owner, found.container, pods)
+    return _shared(workload, found, owner, id(label))
 
 
 def describe(pid: int, stat: procfs.Stat) -> Process:
