@@ -15,6 +15,7 @@ from shmguard.watch import timed_reads
 # In descriptors and mappings. A small process is read whenever it has run, as that costs little.
 _SMALL_SIZE = 400
 _TURN_SIZE = 10_000
+_SMALL_TURNS = 30  # all that can change in a small one that sleeps is its cgroup
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,13 @@ class Read(NamedTuple):
 
 
 def without_oldest(reads: Mapping[int, Read]) -> dict[int, Read]:
-    kept, left = dict(reads), _TURN_SIZE
+    kept, left, small_left = dict(reads), _TURN_SIZE, 1 + len(reads) // _SMALL_TURNS
     for pid in sorted(kept, key=lambda pid: reads[pid].at):
-        if left <= 0:
-            break
-        left -= max(kept.pop(pid).held.size, _SMALL_SIZE // 4)
+        size = reads[pid].held.size
+        small_left -= size < _SMALL_SIZE
+        if left > 0 and (size >= _SMALL_SIZE or small_left >= 0):
+            left -= max(size, _SMALL_SIZE // 4)
+            del kept[pid]
     return kept
 
 

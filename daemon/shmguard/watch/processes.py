@@ -119,6 +119,8 @@ class Processes:
         self._taskstats = taskstats
         self._seen: dict[int, _Seen] = {}
         self._reads: Mapping[int, Read] = {}
+        # Zombies and kernel threads, by their CPU time. A large node has thousands, mostly asleep.
+        self._left_out: dict[int, int] = {}
         self._exits: OrderedDict[int, tuple[float, Exit]] = OrderedDict()
         self._endings = WeakValueDictionary[int, Ending]()
         self._last_starts: dict[int, float] = {}  # by uid, of those that have exited
@@ -166,7 +168,11 @@ class Processes:
     ) -> Holders:
         """Who has files of these devices open or mapped. It reads again only what it must."""
         scan = Scan(self._reads, devices, suspects, finder)
-        table = self.table(scan.cpu_times, [read.process for read in scan.asleep.values()])
+        times = scan.cpu_times
+        pids = (pid for pid, time in times.items() if self._left_out.get(pid, -1) != time)
+        table = self.table(pids, [read.process for read in scan.asleep.values()])
+        left_out = times.keys() - {*table.by_pid, *table.silent}
+        self._left_out = {pid: time for pid in left_out if (time := times[pid])}
         self._reads, found = scan.read(table, seconds)
         return found
 

@@ -1,6 +1,7 @@
 """Whether all who could use a mount are among the processes that we see."""
 
 import os
+from functools import lru_cache
 
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import Mount
@@ -22,20 +23,24 @@ def _mounted_at(top: int) -> float | None:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _is_of_our_namespace(mount: Mount) -> bool:
+    if os.readlink("/proc/self/ns/ipc") == _FIRST_IPC_NAMESPACE:
+        return False  # --ipc=host
+    init = procfs.stat(1)
+    with tree.reach(mount) as top:
+        mounted_at = _mounted_at(top)
+    if init.comm == "systemd":  # a whole system in a container
+        return mounted_at is None or mounted_at >= init.start_time - _SET_UP_SECONDS
+    return mounted_at is not None and mounted_at >= init.start_time
+
+
 def sees_all_users(mount: Mount) -> bool:
     """Inside a pid namespace, that takes a mount that was made for this very namespace."""
     try:
         if os.readlink("/proc/self") != str(os.getpid()):
             return False  # /proc is another namespace's
-        if os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE:
-            return True
-        if os.readlink("/proc/self/ns/ipc") == _FIRST_IPC_NAMESPACE:
-            return False  # --ipc=host
-        init = procfs.stat(1)
-        with tree.reach(mount) as top:
-            mounted_at = _mounted_at(top)
+        is_first = os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
+        return is_first or _is_of_our_namespace(mount)
     except OSError:
         return False
-    if init.comm == "systemd":  # a whole system in a container
-        return mounted_at is None or mounted_at >= init.start_time - _SET_UP_SECONDS
-    return mounted_at is not None and mounted_at >= init.start_time
