@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from shmguard import clock
@@ -20,6 +20,8 @@ from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.records import Ending, Process, Workload
 from shmguard.watch import labels, timed_reads
 from shmguard.watch.holders import EVERYONE, Read, Scan, Suspects, without_oldest
+
+T = TypeVar("T")
 
 # A fixed order, so that all processes of a job take their life from the same hierarchy.
 _HIERARCHIES = ("", "name=systemd", "freezer", "memory", "devices", "cpuset", "pids")
@@ -50,10 +52,10 @@ def _living_thread(pid: int, stat: procfs.Stat) -> int:
     return next((tid for tid in map(int, os.listdir(f"/proc/{pid}/task")) if tid != pid), pid)
 
 
-@lru_cache(maxsize=256)
-def _shared(workload: Workload, *_uncompared: object) -> Workload:
-    """One record for all of a job's processes, as thousands of them may be remembered."""
-    return workload
+@lru_cache(maxsize=512)
+def _shared(value: T, *_uncompared: object) -> T:
+    """One copy of what a job's processes have in common, as thousands may be remembered."""
+    return value
 
 
 def _workload(pid: int, stat: procfs.Stat) -> Workload:
@@ -76,9 +78,8 @@ def _workload(pid: int, stat: procfs.Stat) -> Workload:
 
 
 def describe(pid: int, stat: procfs.Stat) -> Process:
-    uid, gid = procfs.owner(pid)
-    workload = _workload(pid, stat)
-    return Process(pid, stat.start_time, stat.comm, uid, workload, gid, stat.parent)
+    comm, uid, gid, parent = _shared((stat.comm, *procfs.owner(pid), stat.parent))
+    return Process(pid, stat.start_time, comm, uid, _workload(pid, stat), gid, parent)
 
 
 def _stat(pid: int) -> procfs.Stat:
@@ -212,8 +213,8 @@ class Processes:
         if pid not in self._exits:
             return earlier or Process(pid)
         _, record = self._exits[pid]
-        details = record.start_time, record.comm, record.uid, None, record.gid, record.parent
-        found = Process(pid, *details, exited=True)
+        comm, uid, gid, parent = _shared((record.comm, record.uid, record.gid, record.parent))
+        found = Process(pid, record.start_time, comm, uid, None, gid, parent, exited=True)
         if earlier and earlier.workload and earlier.is_same(found):
             return replace(earlier, comm=found.comm)
         return replace(found, workload=_inherited(self._parent(found, depth), found.uid))
