@@ -61,6 +61,8 @@ class IpcWatch:
         return replace(item, pids=known.pids if known and unchanged else (*ipc.last_users(item),))
 
     def look(self) -> None:
+        if self.is_idle():
+            return
         began, before, objects = clock.now(), self._present, ipc.objects()
         present, users = {item.name: self._with_last_users(item) for item in objects}, {}
         pids = (pid for item in (*objects, *present.values()) for pid in item.pids if pid)

@@ -78,7 +78,7 @@ class Trackers:
 
     def _prune(self) -> None:
         self._pruned_at = now = clock.now()
-        ended = set(self.known.values()) - Processes.alive(list(self.known.values()))
+        ended = set(self.known.values()) - Processes.alive(self.known.values())
         self._ended_at = {tracker: self._ended_at.get(tracker, now) for tracker in ended}
         for tracker, ended_at in self._ended_at.items():
             if now - ended_at > _KEPT_SECONDS:
