@@ -1,37 +1,34 @@
 """Tell whether a process is exiting, without stopping it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
-from shmguard.linux import mpi, procfs
+from shmguard.linux import procfs
+from shmguard.linux.procfs import Stat
 from shmguard.linux.stack import AddressSpace, address_space
 from shmguard.model.census import Exiting
 
 MAX_THREADS = 1024
 
-
-@dataclass(frozen=True)
-class Task:
-    tid: int
-    state: str
-    flags: int
-    stack_base: int = 0  # Of the main thread, whichever thread this is.
-
-    @property
-    def dead(self) -> bool:
-        return self.state in ("Z", "X")
-
-    @property
-    def leaving(self) -> bool:
-        return bool(self.flags & procfs.PF_EXITING)
+_MPI = re.compile(rb"/libmpi(?:ch|_\w+)?\.so[.\d]*(?: \(deleted\))?$")
+# What an MPI waits in: itself, its runtime, or a transport.
+_BELOW_MPI = re.compile(
+    r"libmpi|libopen-|mca_|libpmi|libpals|libevent|libuc[cpst]|libhcoll|libfabric|libpsm|libmlx"
+)
+# Each launcher's variables for the job's size, and for the part of it on this node.
+_SIZES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("PMI_SIZE", "PMI_LOCAL_SIZE"),
+)
 
 
 def exiting(pid: int) -> Exiting | None:
     """How the process is exiting just now. None if it is not, is gone, or cannot be read."""
     try:
-        leader = _task(pid, pid)
+        leader = procfs.stat(pid, pid)
         others = sorted({int(tid) for tid in os.listdir(f"/proc/{pid}/task")} - {pid})
         tids = [pid, *others[: MAX_THREADS - 1]]
         if not leader.leaving:
@@ -54,12 +51,12 @@ def exiting(pid: int) -> Exiting | None:
     return Exiting("zombie_leader", library, _wchan(pid, survivor))
 
 
-def held_in_kernel(tasks: Sequence[Task]) -> Task | None:
+def held_in_kernel(tasks: Sequence[Stat]) -> Stat | None:
     """The thread that keeps a process from ending, once none will run the program's code again.
 
     The usual one is in state D, closing a device. A driver can also spin, so any state counts.
     """
-    live = [task for task in tasks if not task.dead]
+    live = [task for task in tasks if task.state not in "ZX"]
     waiting = [task for task in live if task.leaving and task.state == "D"]
     # The other threads of a killed process may be in D too, without having begun their exit.
     if waiting and all(task.leaving or task.state == "D" for task in live):
@@ -67,7 +64,7 @@ def held_in_kernel(tasks: Sequence[Task]) -> Task | None:
     return live[0] if live and all(task.leaving for task in live) else None
 
 
-def _in_exit_handlers(space: AddressSpace, leader: Task, tids: list[int]) -> Exiting | None:
+def _in_exit_handlers(space: AddressSpace, leader: Stat, tids: list[int]) -> Exiting | None:
     # Any thread may call exit, and the others carry on meanwhile.
     for tid in tids:
         if registers := _registers(leader.tid, tid):
@@ -87,19 +84,26 @@ def _in_exit_handlers(space: AddressSpace, leader: Task, tids: list[int]) -> Exi
 def _handlers(
     space: AddressSpace, frames: bytes, library: str | None, wchan: str | None
 ) -> Exiting:
-    in_mpi = mpi.is_waiting(space, frames, library)
-    return Exiting("exit_handlers", library, wchan, in_mpi, in_mpi and mpi.spans_nodes(space.tid))
+    # A stack keeps remains of calls that have returned, so the innermost frame must agree.
+    agrees = library is None or bool(_BELOW_MPI.match(library))
+    in_mpi = agrees and space.returns_into(_MPI, frames)
+    return Exiting("exit_handlers", library, wchan, in_mpi, in_mpi and _spans_nodes(space.tid))
 
 
-def _task(pid: int, tid: int) -> Task:
-    stat = procfs.stat(pid, tid)
-    return Task(tid, stat.state, stat.flags, stat.stack_base)
+def _spans_nodes(tid: int) -> bool:
+    """Whether its launcher has told this rank of ranks on other nodes."""
+    environment = procfs.read(f"/proc/{tid}/environ").split("\0")
+    settings = dict(one.partition("=")[::2] for one in environment)
+    for total, local in _SIZES:
+        if total in settings and local in settings:
+            return settings[total] != settings[local]
+    return settings.get("SLURM_STEP_NUM_NODES", "1") != "1"
 
 
-def _tasks(pid: int, tids: list[int]) -> Iterator[Task]:
+def _tasks(pid: int, tids: list[int]) -> Iterator[Stat]:
     for tid in tids:
         with suppress(FileNotFoundError, ProcessLookupError):
-            yield _task(pid, tid)
+            yield procfs.stat(pid, tid)
 
 
 def _registers(pid: int, tid: int) -> tuple[int, int] | None:

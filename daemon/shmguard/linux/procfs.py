@@ -89,6 +89,7 @@ def main_thread_time(pid: int) -> int | None:
 
 
 class Stat(NamedTuple):
+    tid: int
     comm: str
     state: str
     parent: int
@@ -99,9 +100,13 @@ class Stat(NamedTuple):
     stack_base: int  # of the main thread, whichever thread this is
 
     @property
+    def leaving(self) -> bool:
+        return bool(self.flags & PF_EXITING)
+
+    @property
     def running(self) -> bool:
         """False for a zombie, unless threads outlive it."""
-        return not self.flags & PF_EXITING or self.threads > 1
+        return not self.leaving or self.threads > 1
 
 
 def stat(pid: int, thread: int | None = None) -> Stat:
@@ -112,7 +117,7 @@ def stat(pid: int, thread: int | None = None) -> Stat:
         raise ProcessLookupError(pid)
     parent, session, flags, threads, ticks, stack = (int(fields[i]) for i in (1, 3, 6, 17, 19, 25))
     comm, started = head.partition("(")[2], clock.BOOT_TIME + ticks / _TICKS
-    return Stat(comm, fields[0], parent, session, flags, threads, started, stack)
+    return Stat(thread or pid, comm, fields[0], parent, session, flags, threads, started, stack)
 
 
 def owner(pid: int) -> tuple[int, int]:

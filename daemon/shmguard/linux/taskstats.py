@@ -3,7 +3,6 @@
 Needs CAP_NET_ADMIN, and the first pid and network namespaces.
 """
 
-import contextlib
 import errno
 import os
 import socket
@@ -22,7 +21,6 @@ CTRL_ATTR_FAMILY_ID = 1
 CTRL_ATTR_FAMILY_NAME = 2
 TASKSTATS_CMD_GET = 1
 TASKSTATS_CMD_ATTR_REGISTER_CPUMASK = 3
-TASKSTATS_CMD_ATTR_DEREGISTER_CPUMASK = 4
 TASKSTATS_TYPE_STATS = 3
 TASKSTATS_TYPE_AGGR_PID = 4
 SO_RCVBUFFORCE = 33
@@ -73,14 +71,14 @@ def parse(message: bytes, now: float) -> Exit | None:
 
 class Taskstats:
     def __init__(self) -> None:
-        self._cpus = Path("/sys/devices/system/cpu/possible").read_bytes().strip() + b"\0"
+        cpus = Path("/sys/devices/system/cpu/possible").read_bytes().strip() + b"\0"
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
         try:
             self._socket.settimeout(1)
             self._socket.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, _BUFFER_BYTES)
             self._send(GENL_ID_CTRL, CTRL_CMD_GETFAMILY, CTRL_ATTR_FAMILY_NAME, b"TASKSTATS\0")
-            (self._family,) = struct.unpack("=H", _attribute(self._reply(), CTRL_ATTR_FAMILY_ID))
-            self._command(TASKSTATS_CMD_ATTR_REGISTER_CPUMASK)
+            (family,) = struct.unpack("=H", _attribute(self._reply(), CTRL_ATTR_FAMILY_ID))
+            self._send(family, TASKSTATS_CMD_GET, TASKSTATS_CMD_ATTR_REGISTER_CPUMASK, cpus)
             self._reply()
         except OSError:
             self._socket.close()
@@ -92,9 +90,6 @@ class Taskstats:
         body = struct.pack("=BB2xHH", command, 1, 4 + len(value), attribute) + value
         body += bytes(-len(body) % 4)
         self._socket.send(struct.pack("=IHH8x", 16 + len(body), family, NLM_F_REQUEST_ACK) + body)
-
-    def _command(self, attribute: int) -> None:
-        self._send(self._family, TASKSTATS_CMD_GET, attribute, self._cpus)
 
     def _reply(self) -> bytes:
         """The last message before the acknowledgement."""
@@ -126,7 +121,3 @@ class Taskstats:
             if sender == 0 and (record := parse(data, now)):
                 exits.append(record)
         return exits
-
-    def close(self) -> None:
-        with self._socket, contextlib.suppress(OSError):
-            self._command(TASKSTATS_CMD_ATTR_DEREGISTER_CPUMASK)

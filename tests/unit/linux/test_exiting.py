@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 
 from shmguard.linux import elf
-from shmguard.linux.exiting import Task, exiting, held_in_kernel
-from shmguard.linux.procfs import PF_EXITING
+from shmguard.linux.exiting import exiting, held_in_kernel
+from shmguard.linux.procfs import PF_EXITING, stat
 from support.teardown import LIBC, settled
 
 
@@ -67,7 +67,8 @@ def test_zombie_leader_with_a_live_thread(start_exits):
 )
 def test_which_thread_holds_a_process_in_the_kernel(threads, culprit):
     """Each thread is its state, with "!" for PF_EXITING."""
-    tasks = [Task(n, t[0], PF_EXITING * ("!" in t)) for n, t in enumerate(threads.split())]
+    own, states = stat(os.getpid()), enumerate(threads.split())
+    tasks = [own._replace(tid=n, state=t[0], flags=PF_EXITING * ("!" in t)) for n, t in states]
     assert held_in_kernel(tasks) == (None if culprit is None else tasks[culprit])
 
 
