@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from shmguard import clock
@@ -74,7 +74,7 @@ def _workload(pid: int, stat: procfs.Stat) -> Workload:
     label = labels.of(found, life, pid, stat.parent)
     pods = directory if found.runtime == "kubernetes" else None
     workload = Workload(found.name, life, found.runtime, label, owner, found.container, pods)
-    return _shared(workload, found, owner, id(label))
+    return cast("Workload", _shared(workload, found, owner, id(label)))
 
 
 def describe(pid: int, stat: procfs.Stat) -> Process:
