@@ -52,7 +52,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{ending}"
 
 
-def listing(items: Iterable[object], most: int = 3, separator: str = ", ") -> str:
+def listing(items: Iterable[object], most: int = 3) -> str:
     names = list(dict.fromkeys(map(str, items)))
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return separator.join(names[:most]) + more
+    return ", ".join(names[:most]) + more

@@ -29,10 +29,9 @@ from shmguard.policy import (
     exposure,
     grow,
     ipc_limits,
-    leaks,
+    leftovers,
     mounts,
     oom,
-    quotas,
     removals,
     space,
     stuck,
@@ -96,7 +95,7 @@ def _shortages(job, orphan):
     yield "default_size", {0: space.undersized(private, gauge, ["uses a GPU"], [job])}
     yield "full", {0: space.with_leftovers(space.sigbus(NODE, gauge, job), 0, left, Config())}
     limited.quotas, limited.summary = [UserQuota(ALICE, 100, 90)], []
-    yield "quota", quotas.running_out(Fake(mounts={1: limited}), Config())
+    yield "quota", space.quotas(Fake(mounts={1: limited}), Config())
     kill = oom.Kill(OomReport(job.pid, job.comm, "/job", "/job", 2 * MIB, MIB), job, 0, 1)
     usage = oom.Usage(NODE, after=[orphan])
     yield "memory_limit", {0: oom.oom_kill([kill], [usage], finds_mounts=True)}
@@ -131,7 +130,10 @@ def _exposures(job):
 
 def _leftovers(job, orphan):
     for cause, creator in (("workload_ended", job), ("owner_gone", None)):
-        yield cause, leaks.leaks(Fake(summary=[replace(orphan, creator=creator)], orphaned_ipc=[]))
+        yield (
+            cause,
+            leftovers.leaks(Fake(summary=[replace(orphan, creator=creator)], orphaned_ipc=[])),
+        )
     held = {job.pid: Fake(pins=True, gpus={"/dev/nvidia0"})}
     holders = Fake(table=Fake(by_pid={job.pid: job}), by_pid=held)
     for cause in ("exit_handlers", "zombie_leader", "kernel", "outlives_job"):

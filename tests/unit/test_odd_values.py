@@ -20,6 +20,7 @@ from shmguard.cli.live import frame
 from shmguard.commands import explain, snapshot
 from shmguard.explain.logscan import scan
 from shmguard.linux import tree
+from shmguard.model import wording
 from shmguard.model.census import Census, LeftoverIpc, Memory, MountCensus
 from shmguard.model.gauge import Gauge
 from shmguard.model.holders import Holders, ProcessTable
@@ -37,7 +38,7 @@ from shmguard.model.records import (
 )
 from shmguard.model.run import Run
 from shmguard.model.segments import SegmentTable, Traits
-from shmguard.policy import ipc_limits, leaks, oom, quotas, space
+from shmguard.policy import ipc_limits, leftovers, oom, space
 from shmguard.publish import page, report
 from shmguard.publish.history import History, Peak
 from shmguard.publish.metrics import ShmguardCollector
@@ -133,8 +134,8 @@ def judged(draw, job, counted):
         (
             space.outrun(mount, gauge, counted.summary, 1),
             space.memory_limits(census, CONFIG),
-            quotas.running_out(census, CONFIG),
-            leaks.leaks(census),
+            space.quotas(census, CONFIG),
+            leftovers.leaks(census),
             ipc_limits.running_out(objects, view.ipc_limits, CONFIG, reapable=left),
         )
     ):
@@ -176,7 +177,8 @@ def test_all_is_published_as_it_is(data, job):
         history.add_runs([run])
         history.trim(86400, 2**26)
         assert (history.peaks(), history.runs(job.uid)) == ([peak], [run])
-        assert [one.incident for one in history.incidents()] == [i.to_json() for i in incidents]
+        stored = [wording.shown(one.incident) for one in history.incidents()]
+        assert stored == [one.to_json() for one in incidents]
         sightings = [SIGHTINGS[1], *(scan([one["name"].encode()]) for one in segments[:1])]
         assert "died of SIGBUS" in read_as_every_command(history, name, job.uid, sightings)
 

@@ -11,7 +11,7 @@ from shmguard.model.incident import mount_fault
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, Json, Mount
 from shmguard.policy import advice, fitness
-from shmguard.policy.quotas import CAUSE as QUOTA
+from shmguard.policy.space import QUOTA
 from shmguard.publish import report
 from shmguard.watch import users
 from shmguard.watch.census import take_census

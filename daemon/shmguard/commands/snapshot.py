@@ -14,7 +14,7 @@ from shmguard.model.census import Census, LeftoverIpc
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Kind
 from shmguard.model.records import IpcObject, Logind, Workload
-from shmguard.policy import exposure, grow, ipc_limits, leaks, mounts, quotas, repair, space, stuck
+from shmguard.policy import exposure, grow, ipc_limits, leftovers, mounts, repair, space, stuck
 from shmguard.policy.conditions import Problems
 from shmguard.watch import labels
 from shmguard.watch.census import add_exits, take_census
@@ -95,10 +95,10 @@ def survey(view: View, *, reap_ipc: bool, seconds: float = 20.0) -> Census:
             view.gauges[key].add(counted.space, clock.now())
     view.blind_spots["daemon"] = "who made each segment, and what happened earlier (no daemon runs)"
     view.conditions.update(Kind.STUCK_EXIT, stuck.exiting_now(census))
-    view.conditions.update(Kind.LEAK, leaks.leaks(census))
+    view.conditions.update(Kind.LEAK, leftovers.leaks(census))
     view.conditions.update(Kind.EXPOSED, Exposure().find(census, view.logind))
     view.conditions.update("memory", space.memory_limits(census, config))
-    view.conditions.update("quotas", quotas.running_out(census, config))
+    view.conditions.update("quotas", space.quotas(census, config))
     view.conditions.update(Kind.UNDERSIZED, _undersized(view, census))
     _judge_ipc(view, census.ipc, census.reapable_ipc)
     judge_mounts(view, census.hidden_devices)

@@ -20,6 +20,7 @@ from shmguard.model.records import (
     Mount,
     Process,
     Segment,
+    State,
 )
 from shmguard.policy import advice
 from shmguard.policy.conditions import Problems
@@ -74,6 +75,16 @@ def files_in_use(census: Census) -> Iterator[tuple[Segment, Sequence[Process]]]:
             maker = segment.creator and segment.creator.workload
             if users := segment.holders or (main_process(maker) if maker else []):
                 yield segment, users
+
+
+def users_of_files(census: Census, uid: int) -> list[Process]:
+    """Those who hold one of this user's names, or whose workload made one that nobody holds."""
+    return [
+        user
+        for segment, users in files_in_use(census)
+        if segment.uid == uid and segment.state is not State.UNLINKED
+        for user in users
+    ]
 
 
 def live_objects(census: Census) -> list[LiveObject]:

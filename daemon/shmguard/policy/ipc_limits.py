@@ -11,10 +11,8 @@ from shmguard.model.census import LeftoverIpc
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, IpcObject, Process
-from shmguard.policy import leftovers
+from shmguard.policy import leftovers, space
 from shmguard.policy.conditions import Problems
-
-_HYSTERESIS = 0.05
 
 
 class Resource(NamedTuple):
@@ -37,13 +35,6 @@ RESOURCES = {
     "sysv_queues": Resource("msg", "SysV queues", "kernel.msgmni"),
     "posix_queues": Resource("mqueue", "POSIX queues", "fs.mqueue.queues_max"),
 }
-
-
-def _level(share: float, before: Severity | None, config: Config) -> Severity | None:
-    if share >= 1 - (_HYSTERESIS if before is Severity.CRITICAL else 0):
-        return Severity.CRITICAL
-    margin = min(_HYSTERESIS, config.space_warning / 2) if before else 0
-    return Severity.WARNING if share >= config.space_warning - margin else None
 
 
 def _near_limit(
@@ -96,8 +87,10 @@ def running_out(
     for name, limit in limits.items():
         resource = RESOURCES[name]
         own = [item for item in objects if item.kind == resource.kind]
-        share = sum(map(resource.amount, own)) / limit if limit else 0
-        if own and (severity := _level(share, before.get(name), config)):
+        used = sum(map(resource.amount, own))
+        if own and (
+            severity := space.level(used, limit, before.get(name), config.space_warning, 1)
+        ):
             makers = (creators or {}) if resource.kind == "shm" else {}
             incident = _near_limit(name, severity, limit, [(i, makers.get(i.id)) for i in own])
             names = {item.name for item in own}

@@ -2,15 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.census import LeftoverIpc
+from shmguard.model.census import Census, LeftoverIpc
 from shmguard.model.incident import Incident, Leftovers
-from shmguard.model.kinds import Remedy
-from shmguard.model.records import Json, Left, Mount, Segment, State, Workload, workload_json
+from shmguard.model.kinds import Kind, Remedy, Severity
+from shmguard.model.records import (
+    NAMES_KEPT,
+    Json,
+    Left,
+    Mount,
+    Process,
+    Segment,
+    State,
+    Workload,
+    workload_json,
+)
 from shmguard.policy import advice, remedies
+from shmguard.policy.conditions import Problems
 
 _NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
 _NOTABLE_SHARE = 0.1  # of a mount's usage
@@ -32,7 +44,7 @@ class Leftover:
     def maker(self) -> str:
         if self.workload is None:
             return f"user {self.uid}, who has no process left"
-        if self.mount and self.workload.runtime == "kubernetes" == _runtime(self.mount):
+        if self.mount and self.workload.is_pod and _pod(self.mount):
             return f"a container of {self.workload.in_words} that has ended"
         return f"{self.workload.in_words}, which has ended"
 
@@ -53,8 +65,8 @@ class Leftover:
         }
 
 
-def _runtime(mount: Mount) -> str | None:
-    return mount.workload.runtime if mount.workload else None
+def _pod(mount: Mount) -> Workload | None:
+    return mount.workload if mount.workload and mount.workload.is_pod else None
 
 
 def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
@@ -71,9 +83,7 @@ def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
 def _of_segment(segment: Segment) -> Leftover:
     mount, size = segment.mount, segment.allocated
     maker = None if segment.inferred else segment.workload
-    maker = maker or (
-        mount.workload if _runtime(mount) == "kubernetes" and not mount.shared else None
-    )
+    maker = maker or (None if mount.shared else _pod(mount))
     orphaned = size if segment.state is State.ORPHANED else 0
     reapable = segment.left is Left.REAPABLE
     return Leftover(mount, maker, segment.uid, reapable, size, segment.count, orphaned)
@@ -82,7 +92,7 @@ def _of_segment(segment: Segment) -> Leftover:
 def _goes_with_its_mount(left: Leftover) -> bool:
     """Only a pod's mount outlives the container that used it."""
     owner = left.mount.workload if left.mount else None
-    return owner is not None and owner.runtime != "kubernetes" and owner.is_same(left.workload)
+    return owner is not None and not owner.is_pod and owner.is_same(left.workload)
 
 
 def among(segments: Iterable[Segment]) -> list[Leftover]:
@@ -141,3 +151,45 @@ def told_in(incident: Incident, found: Sequence[Leftover], config: Config) -> In
         return incident
     gone = f"{text.size(freed)} of leftovers" if found[0].mount else text.plural(count, "segment")
     return remedies.offer(incident, Remedy.RECLAIM, config, f"removed {gone} by itself")
+
+
+class _Orphans(NamedTuple):
+    name: str
+    creator: Process | None
+    size: int
+    number: int = 1
+
+
+def leaks(census: Census) -> Problems:
+    """What has been left for longer than leaks.min_age, by mount and owner."""
+    groups: dict[tuple[Mount | None, int], list[_Orphans]] = {}
+    for segment in census.summary:
+        if segment.state is State.ORPHANED:
+            orphan = _Orphans(segment.name, segment.creator, segment.allocated, segment.count)
+            groups.setdefault((segment.mount, segment.uid), []).append(orphan)
+    for item in census.orphaned_ipc:
+        orphan = _Orphans(item.object.name, item.creator, item.object.size)
+        groups.setdefault((None, item.object.uid), []).append(orphan)
+    found: Problems = {}
+    for (mount, uid), orphans in groups.items():
+        size, count = sum(o.size for o in orphans), sum(o.number for o in orphans)
+        what = f"{text.plural(count, 'orphaned segment')} ({text.size(size)})"
+        where = mount or "SysV shared memory"
+        makers = text.listing(
+            o.creator.workload.in_words for o in orphans if o.creator and o.creator.workload
+        )
+        why = f"left by {makers}, now ended" if makers else "and no process left"
+        found[mount and mount.id, uid] = Incident(
+            Kind.LEAK,
+            Severity.WARNING,
+            f"uid {uid} has {what} in {where}, {why}.",
+            f"{advice.reap(mount, [uid])}   (without --apply it only lists them)",
+            uid=uid,
+            mount=mount,
+            count=count,
+            segments={one.name: one.creator for one in orphans[:NAMES_KEPT]},
+            summary=f"Another user has {what} in {where}.",
+            size=size,
+            cause="workload_ended" if makers else "owner_gone",
+        )
+    return found

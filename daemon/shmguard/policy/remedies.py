@@ -13,12 +13,7 @@ _BURST, _SECONDS_EACH = 32, 10.0
 
 
 def is_on(remedy: Remedy, config: Config) -> bool:
-    switches = {
-        Remedy.GROW: config.grow,
-        Remedy.REPAIR: config.repair,
-        Remedy.RECLAIM: config.reclaim,
-    }
-    return switches[remedy]
+    return bool(getattr(config, remedy))
 
 
 def is_excluded(workload: Workload | None, config: Config) -> bool:
@@ -49,10 +44,6 @@ class Allowance:
     def take(self, uid: int | None) -> bool:
         self._by_uid = {one: left for one, left in self._by_uid.items() if not left.is_full}
         return not uid or self._by_uid.setdefault(uid, Budget(1 / _SECONDS_EACH, _BURST)).take()
-
-
-def applies(remedy: Remedy, config: Config, workload: Workload | None) -> bool:
-    return is_on(remedy, config) and not is_excluded(workload, config)
 
 
 def offer(incident: Incident, remedy: Remedy, config: Config, would_have: str) -> Incident:

@@ -30,8 +30,8 @@ def is_wanted(facts: MountFacts) -> bool:
 
 
 @dataclass
-class Contest:
-    """One mount's recent repairs. Two programs that undo each other's work help nobody."""
+class RecentRepairs:
+    """Of one mount. Two programs that undo each other's work help nobody."""
 
     repairs: list[float] = field(default_factory=list)
     wrong_at: float = float("-inf")

@@ -1,14 +1,15 @@
-"""Rules for a mount that is running out."""
+"""Rules for a mount, a memory limit or a quota that is running out."""
 
 from collections.abc import Iterable, Sequence
 
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.census import Census, Memory, total_by
+from shmguard.model.census import Census, Memory, MountCensus, total_by
 from shmguard.model.gauge import Gauge, is_sparse
 from shmguard.model.incident import Incident, Party
 from shmguard.model.kinds import Kind, Severity
+from shmguard.model.limits import UserQuota
 from shmguard.model.records import Mount, Process, Segment, Space, State
 from shmguard.policy import advice, leftovers
 from shmguard.policy.conditions import Problems
@@ -18,7 +19,7 @@ NCCL_BUFFER_BYTES = 9_637_888
 DEFAULT_SIZES = range(64_000 * 1024, 64 * 2**20 + 1)
 
 SOON_SECONDS = 600  # a pace of the last few seconds says nothing of a later time
-SPARSE = "sparse"
+SPARSE, QUOTA = "sparse", "quota"
 
 _SPARSE_SHARE = 0.1  # of the mount. MPI and UCX write a little of each large segment as they start
 _SPARSE_RESTS_SECONDS = 60.0  # without growth, after which the warning ends
@@ -29,14 +30,13 @@ _GPU_FAMILIES = frozenset({"pytorch", "nccl", "cuda"})
 NOTABLE_SHARE = 0.25  # of a memory limit; below it, shared memory is not what fills the cgroup
 
 
-def _level(used: int, total: int, before: Severity | None, config: Config) -> Severity | None:
-    for severity, threshold in (
-        (Severity.CRITICAL, config.space_critical),
-        (Severity.WARNING, config.space_warning),
-    ):
-        if before and before.rank >= severity.rank:
-            threshold -= min(_HYSTERESIS, threshold / 2)  # noqa: PLW2901
-        if total and used / total >= threshold:
+def level(
+    used: int, total: int, before: Severity | None, warning: float, critical: float
+) -> Severity | None:
+    """A level that has been reached ends only well below its threshold."""
+    for severity, threshold in ((Severity.CRITICAL, critical), (Severity.WARNING, warning)):
+        margin = min(_HYSTERESIS, threshold / 2) if before and before.rank >= severity.rank else 0
+        if total and used / total >= threshold - margin:
             return severity
     return None
 
@@ -49,11 +49,15 @@ def refuses_nccl(space: Space, margin: int = 0) -> bool:
 def bytes_level(space: Space, before: Severity | None, config: Config) -> Severity | None:
     margin = min(2**20, (space.size - NCCL_BUFFER_BYTES) // 2) if before else 0
     tight = Severity.WARNING if refuses_nccl(space, margin) else None
-    return _level(space.used, space.size, before, config) or tight
+    return (
+        level(space.used, space.size, before, config.space_warning, config.space_critical) or tight
+    )
 
 
 def inodes_level(space: Space, before: Severity | None, config: Config) -> Severity | None:
-    return _level(space.inodes_used, space.inodes, before, config)
+    return level(
+        space.inodes_used, space.inodes, before, config.space_warning, config.space_critical
+    )
 
 
 def _owner(segment: Segment) -> wording.Named:
@@ -258,6 +262,36 @@ def memory_limits(census: Census, config: Config) -> Problems:
                 # Only what was written in this cgroup counts against it.
                 own = counted.summary if counted.mount.workload == holder.workload else []
                 found[holder.workload] = with_leftovers(low, memory.shared, own, config)
+    return found
+
+
+def _near_quota(counted: MountCensus, quota: UserQuota) -> Incident:
+    return Incident(
+        Kind.SPACE_LOW,
+        Severity.WARNING,  # never critical: a health check would drain the node for one user
+        f"uid {quota.uid} has used {text.size(quota.used)} of a quota of "
+        f"{text.size(quota.limit)} on {counted.mount}.",
+        advice.more_quota(counted.mount, counted.space.size, 2 * quota.used),
+        uid=quota.uid,
+        mount=counted.mount,
+        victims=_holders(segment for segment in counted.summary if segment.uid == quota.uid),
+        size=quota.used,
+        cause=QUOTA,
+        figures={"limit_bytes": quota.limit, "room_bytes": quota.room},
+        forecast='Expect "Disk quota exceeded" or "Bus error" while df shows room.',
+    )
+
+
+def quotas(census: Census, config: Config, active: Iterable[Incident] = ()) -> Problems:
+    """Those that run out while the mount has room. `active` ones end only well below that."""
+    warned = {(one.mount, one.uid) for one in active if one.cause == QUOTA}
+    found: Problems = {}
+    for counted in census.mounts.values():
+        for quota in counted.quotas:
+            before = Severity.WARNING if (counted.mount, quota.uid) in warned else None
+            binds_first = not counted.space.size or quota.room < counted.space.free
+            if binds_first and bytes_level(Space(quota.limit, quota.used, 0, 0), before, config):
+                found[counted.mount.id, quota.uid] = _near_quota(counted, quota)
     return found
 
 

@@ -14,7 +14,7 @@ from shmguard.logind.bus import ask_logind
 from shmguard.model.census import Census
 from shmguard.model.kinds import Kind
 from shmguard.model.records import Mount, MountId, State, Workload
-from shmguard.policy import leaks, quotas, space
+from shmguard.policy import leftovers, space
 from shmguard.policy.conditions import Problems
 from shmguard.policy.stuck import StuckExits
 from shmguard.publish.history import Peak
@@ -185,12 +185,12 @@ class Censuses:
         view.set_blind_spot("opens", self.opens.blind_spot)
         view.ipc_limits = ipc.limits()
         groups: dict[Hashable, Problems] = {
-            Kind.LEAK: leaks.leaks(census),
+            Kind.LEAK: leftovers.leaks(census),
             Kind.STUCK_EXIT: self.stuck.update(census, config.stuck_after),
             # Asked anew: a user who has just logged in is not exposed.
             Kind.EXPOSED: self._exposure.find(census, ask_logind()),
             "memory": space.memory_limits(census, config),
-            "quotas": quotas.running_out(census, config, view.conditions.active()),
+            "quotas": space.quotas(census, config, view.conditions.active()),
         }
         if not census.complete:
             del groups[Kind.LEAK]  # what was a leak still is, for all we can tell

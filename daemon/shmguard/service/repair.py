@@ -32,7 +32,7 @@ class _Watch:
         self.key: bytes | None = None  # that its events carry. With none, it is polled
         self.due = True
         self.actors: deque[Process] = deque(maxlen=_MOST_ACTORS)
-        self.contest = rules.Contest()
+        self.contest = rules.RecentRepairs()
 
 
 class Repair:
@@ -109,7 +109,12 @@ class Repair:
         return is_right
 
     def _repair(
-        self, mount: Mount, facts: MountFacts, fd: int, contest: rules.Contest, by: Process | None
+        self,
+        mount: Mount,
+        facts: MountFacts,
+        fd: int,
+        contest: rules.RecentRepairs,
+        by: Process | None,
     ) -> bool:
         config, now, workload = self._view.config, clock.now(), mount.workload
         if not rules.is_wanted(facts) or os.fstatvfs(fd).f_flag & os.ST_RDONLY:

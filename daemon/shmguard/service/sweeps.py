@@ -14,8 +14,7 @@ from shmguard.model.holders import ProcessTable
 from shmguard.model.incident import Incident
 from shmguard.model.records import GuardState, Logind, Mount, Process
 from shmguard.policy import sweep as rules
-from shmguard.policy.exposure import is_purgeable, outliving_logins
-from shmguard.policy.saved import users_of_files
+from shmguard.policy.exposure import is_purgeable, outliving_logins, users_of_files
 from shmguard.service.census import Censuses
 from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node

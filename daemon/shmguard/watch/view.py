@@ -12,8 +12,7 @@ from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Guard, Logind, MountId
 from shmguard.policy.conditions import Conditions
-from shmguard.policy.parties import Parties
-from shmguard.policy.saved import JobsSaved
+from shmguard.policy.parties import JobsSaved, Parties
 from shmguard.watch.mounts import Found
 
 if TYPE_CHECKING:

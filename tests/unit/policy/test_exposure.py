@@ -4,7 +4,7 @@ from types import SimpleNamespace as Fake
 
 from shmguard.model.holders import ProcessTable
 from shmguard.model.records import Process, State, Workload
-from shmguard.policy import exposure, saved
+from shmguard.policy import exposure
 from support.incidents import ALICE, NODE
 
 JOB = Workload("slurm:4211")
@@ -25,7 +25,7 @@ def census(processes, **holders_by_name):
 def test_a_job_is_named_by_its_own_process_and_not_by_the_schedulers():
     closed = census([STEP_DAEMON, SCRIPT], staged=())
     assert [one.user for one in exposure.live_objects(closed)] == [SCRIPT]
-    assert saved.users_of_files(closed, ALICE) == [SCRIPT]
+    assert exposure.users_of_files(closed, ALICE) == [SCRIPT]
 
 
 def test_each_job_that_holds_a_file_is_named_by_its_oldest_process():

@@ -123,7 +123,7 @@ def test_what_is_repaired(mount, facts, wanted):
 
 
 def test_repairs_stop_in_a_contest_and_resume_after_a_calm():
-    rare, contest = repair.Contest(), repair.Contest()
+    rare, contest = repair.RecentRepairs(), repair.RecentRepairs()
     assert all(rare.may_repair(1800 * n) for n in range(10))
     assert [contest.may_repair(now) for now in range(5)] == [True] * 3 + [False] * 2
     assert not any(contest.may_repair(now) for now in range(100, 3000, 100))

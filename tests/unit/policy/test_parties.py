@@ -5,8 +5,7 @@ from shmguard.model.incident import Incident, Party
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.label import Label
 from shmguard.model.records import Mount, Process, Workload
-from shmguard.policy.parties import MAX_PARTIES, RECENT_SECONDS, Parties, parts
-from shmguard.policy.saved import JobsSaved
+from shmguard.policy.parties import MAX_PARTIES, RECENT_SECONDS, JobsSaved, Parties, parts
 from shmguard.publish.metrics import ShmguardCollector
 from shmguard.watch.mounts import Found
 from shmguard.watch.view import View

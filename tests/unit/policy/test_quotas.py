@@ -12,7 +12,7 @@ from shmguard.linux import quotas, tree
 from shmguard.model.limits import UserQuota
 from shmguard.model.records import HOST, Mount, Space
 from shmguard.policy import fitness
-from shmguard.policy import quotas as rules
+from shmguard.policy import space as rules
 
 GIB = 2**30
 NODE = Mount((1, 1, 1), "/dev/shm", HOST, ())
@@ -22,7 +22,7 @@ def problems(used_gib, others_gib=0, active=()):
     space = Space(125 * GIB, (used_gib + others_gib) * GIB, 0, 0)
     both = [UserQuota(1500, 100 * GIB, used_gib * GIB), UserQuota(1501, 100 * GIB, 0)]
     counted = Fake(mount=NODE, space=space, summary=[], quotas=both)
-    return list(rules.running_out(Fake(mounts={1: counted}), Config(), active).values())
+    return list(rules.quotas(Fake(mounts={1: counted}), Config(), active).values())
 
 
 def test_only_the_user_who_is_near_their_quota_is_warned():
