@@ -60,11 +60,14 @@ def _peaks(census: Census) -> Iterator[Peak]:
         owners: dict[str, int | None] = {}
         workloads: dict[str, Workload] = {}
         for segment in counted.summary:
-            if segment.workload:
-                name = segment.workload.name
-                workloads[name] = segment.workload
+            user = segment.holders[0] if segment.holders else segment.creator
+            if user and user.workload:
+                name = user.workload.name
+                workloads[name] = user.workload
                 sizes[name] += segment.allocated
-                owners[name] = segment.uid if owners.get(name, segment.uid) == segment.uid else None
+                # Whoever owns the file is not to learn of another's job that holds it.
+                is_own = owners.get(name, user.uid) == user.uid == segment.uid
+                owners[name] = segment.uid if is_own else None
         for name, size in sizes.most_common(64):
             yield Peak.now(counted.mount, workloads[name], owners[name], size, counted.space.size)
 

@@ -100,6 +100,15 @@ def test_her_own_incident_and_segments_do_not_name_who_else_held_them(daemon):
     assert list(map(len, holders)) == [1, 2]
 
 
+def test_her_peaks_do_not_name_the_job_that_holds_her_file(daemon):
+    sandbox = daemon.host
+    sandbox.sh("umask 0; fallocate -l 1M /dev/shm/hers", uid=ALICE)
+    start(sandbox, program("held = open('hers')"), uid=BOB, cgroup="slurm/uid_1501/job_8")
+    wait_for(lambda: daemon.cli("ls") and "slurm:8" in daemon.cli("peaks").stdout)
+    assert "slurm:8" not in daemon.cli("peaks", "--json", uid=ALICE, check=True).stdout
+    assert daemon.cli_json("explain", "--workload", "8", uid=ALICE)["job"] is None
+
+
 def test_events_filters_and_follows(daemon):
     sandbox = daemon.host
     start(sandbox, holder("one"), uid=ALICE, cgroup="slurm/uid_1500/job_7")
