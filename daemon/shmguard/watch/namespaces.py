@@ -1,6 +1,7 @@
 """Follows the node's mount namespaces: which processes have which private /dev/shm."""
 
 import os
+import threading
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -164,7 +165,9 @@ class Namespaces:
 
     def _pids_due(self, now: float, execs: Iterable[int]) -> list[int]:
         before, self._last_pid = self._last_pid, procfs.last_pid()
-        for pid in (*procfs.pids_between(before, self._last_pid), *execs):
+        ours = {thread.native_id for thread in threading.enumerate()}
+        new = (pid for pid in procfs.pids_between(before, self._last_pid) if pid not in ours)
+        for pid in (*new, *execs):
             self._young_pids[pid] = _Backoff(now, now)
         due = [pid for pid, backoff in self._young_pids.items() if backoff.due <= now]
         for pid in due:
