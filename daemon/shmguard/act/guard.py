@@ -16,7 +16,6 @@ from shmguard.act.audit import Intent, Trail
 from shmguard.errors import ShmguardError
 from shmguard.linux import libc, procfs, tree
 from shmguard.linux.programs import run
-from shmguard.logind import conffiles
 from shmguard.logind.bus import BUS_ERRORS, NO_ANSWER, ask, ask_logind
 from shmguard.logind.config import SOURCES, LogindConfig, read_config
 from shmguard.logind.pending import PROPERTIES, pending_edits
@@ -56,9 +55,9 @@ def is_in_place() -> bool:
     return DROP_IN.exists() or MARKER.exists()
 
 
-def fingerprint() -> object:
-    """It changes with any file that the guard's state depends on."""
-    return conffiles.fingerprint([str(OVERRIDE), str(MARKER), str(SERVICE_SOCKET), *SOURCES])
+def sources() -> list[str]:
+    """The files and directories that the guard's state depends on."""
+    return [str(OVERRIDE), str(MARKER), str(SERVICE_SOCKET), *SOURCES]
 
 
 def config_with(logind: Logind, drop_in: str | None) -> LogindConfig:

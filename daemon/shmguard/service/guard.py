@@ -10,6 +10,7 @@ from shmguard import clock
 from shmguard.act import files, guard, sweep
 from shmguard.commands.guard import is_unused
 from shmguard.errors import ShmguardError
+from shmguard.linux.changes import Changes
 from shmguard.logind import conffiles
 from shmguard.logind.bus import NO_ANSWER, ask_logind, ask_remove_ipc
 from shmguard.model.records import Guard, GuardState, Logind
@@ -49,7 +50,7 @@ class GuardKeeper:
         self._logind_pid: int | None = None
         self._own_files: object = None  # as of the last look; None after our own change
         self._own_files_now: object = None  # as of this look's facts
-        self.tried = trio.Event()
+        self._changes, self.tried = Changes(), trio.Event()
 
     async def keep(self) -> None:
         """A full look costs as much as all else that an idle daemon does, so it needs a reason."""
@@ -72,13 +73,15 @@ class GuardKeeper:
             has_failed = obstacle not in (None, _NOT_OURS, policy.STILL_ON)  # may end with no sign
             due = clock.now() + (0 if has_failed else _FULL_LOOK_SECONDS - _POLL_SECONDS / 2)
             while not await alarm.wait(until_tick(_POLL_SECONDS)) and clock.now() < due:
-                if await in_thread(self._signs, in_step) != signs:
+                is_polled = not in_step or self._unwanted_since or self._changes.has_news()
+                if is_polled and await in_thread(self._signs, in_step) != signs:
                     break
 
     def _signs(self, in_step: bool) -> object:
         census = self._view.census
+        self._changes.watch(guard.sources())
         return (
-            guard.fingerprint(),
+            conffiles.fingerprint(guard.sources()),
             None if in_step else ask_remove_ipc(),
             census.started if census and self._unwanted_since else None,
         )

@@ -33,7 +33,7 @@ class World:
             monkeypatch.setattr(guard, name, root / getattr(guard, name).relative_to("/"))
         monkeypatch.setattr(files, "LOGIND_LOCK", root / "lock")
         monkeypatch.setattr(guard, "read_config", self.read_config)
-        monkeypatch.setattr(guard, "fingerprint", self.read_config)
+        monkeypatch.setattr(guard, "SOURCES", [f"{root}{path}" for path in guard.SOURCES])
         monkeypatch.setattr(guard, "check_reload", lambda logind, _: logind.pid)
         monkeypatch.setattr(guard, "_send_sighup", lambda _: self.on_sighup())
         monkeypatch.setattr(keeper, "ask_remove_ipc", lambda: self.logind.remove_ipc)
