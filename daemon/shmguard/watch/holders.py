@@ -47,9 +47,10 @@ class Read(NamedTuple):
 def without_oldest(reads: Mapping[int, Read]) -> dict[int, Read]:
     kept, left, small_left = dict(reads), _TURN_SIZE, 1 + len(reads) // _SMALL_TURNS
     for pid in sorted(kept, key=lambda pid: reads[pid].at):
-        size = reads[pid].held.size
+        size, workload = reads[pid].held.size, reads[pid].process.workload
+        lacks_name = workload and workload.label and not workload.known_as  # so it is sought again
         small_left -= size < _SMALL_SIZE
-        if left > 0 and (size >= _SMALL_SIZE or small_left >= 0):
+        if left > 0 and (size >= _SMALL_SIZE or small_left >= 0 or lacks_name):
             left -= max(size, _SMALL_SIZE // 4)
             del kept[pid]
     return kept
