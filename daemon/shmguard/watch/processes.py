@@ -113,7 +113,7 @@ class Processes:
     """`of`, `with_ancestors`, `ending_of` and `read_exits` are for the event loop alone.
 
     `running`, `table` and `holders` block, and any threads may be in them at once. A new
-    `Processes` has read nothing yet, which is what a deletion needs.
+    `Processes` has read nothing yet, so it takes no process for unchanged.
     """
 
     def __init__(self, taskstats: Taskstats | None = None) -> None:
