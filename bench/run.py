@@ -31,6 +31,7 @@ BENCHMARKS = {
     "turnover": "turnover",
     "commands": "commands",
     "logscan": "logscan",
+    "history": "history",
     "race": "race",
     "discovery": "mounts",
     "growth": "mounts",

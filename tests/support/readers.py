@@ -25,6 +25,11 @@ CONFIG = Config()
 SIGHTINGS = [scan([LOGS[name].encode()]) for name in ("unlink 1", "bus", "full", "ids")]
 
 
+def trim(history, max_age, max_size):
+    while history.trim(max_age, max_size):
+        pass
+
+
 def read_as_every_command(history, workload, uid, sightings=SIGHTINGS):
     """events, top, peaks, notify and explain. Checks their JSON, and returns their text."""
     selection, now = Selection(), time.time()

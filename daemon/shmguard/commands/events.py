@@ -13,7 +13,7 @@ from shmguard.commands.client import Client
 from shmguard.errors import ShmguardError
 from shmguard.model import spelling, wording
 from shmguard.model.records import Json
-from shmguard.publish.history import FILE_NAME, History, TooNewError
+from shmguard.publish.history import FILE_NAME, History
 
 MOST_EVENTS = 10_000
 _MOST_PEAKS = 20_000
@@ -84,7 +84,7 @@ def _opened(file: Path) -> History:
 def _reading(file: Path) -> Iterator[History]:
     try:
         yield _opened(file)
-    except (sqlite3.Error, TooNewError) as error:
+    except sqlite3.Error as error:
         raise ShmguardError(f"cannot read {file}: {error}") from None
 
 

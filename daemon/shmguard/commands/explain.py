@@ -18,7 +18,7 @@ from shmguard.model.families import OTHER
 from shmguard.model.incident import mount_fault
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.policy.advice import ANY_USER
-from shmguard.publish.history import FILE_NAME, History, TooNewError
+from shmguard.publish.history import FILE_NAME, History
 from shmguard.watch.users import name_or_uid
 
 _CENSUS_SECONDS = 1.0
@@ -70,7 +70,7 @@ def _stored(asked: Question, state_dir: Path | None) -> Json:
                 past = lookup.from_history(
                     history, viewer, names, sighting.time, asked.now, loosely=asked.loose_time
                 )
-        except (sqlite3.Error, TooNewError) as error:
+        except sqlite3.Error as error:
             why = f"{why}, and {path} cannot be read ({error})"
         else:
             return past | {"blind_spots": [f"what happened since the daemon last wrote {path}"]}

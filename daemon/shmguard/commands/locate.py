@@ -18,7 +18,7 @@ from shmguard.explain.origin import Elsewhere
 from shmguard.explain.signatures import UNRECOGNISED
 from shmguard.linux import slurm
 from shmguard.model.records import Json
-from shmguard.publish.history import History, TooNewError
+from shmguard.publish.history import History
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class _Records:
             for path in () if daemon else readable_histories(self._state_dir):
                 with closing(History(path, read_only=True)) as history:
                     found = found or trail.find(history, (), uid or 0, words, moment)
-        except (ShmguardError, sqlite3.Error, TooNewError) as error:
+        except (ShmguardError, sqlite3.Error) as error:
             log.warning("cannot look the job up: %s", error)
         return found or None
 

@@ -13,7 +13,7 @@ from shmguard.commands.requester import requester
 from shmguard.errors import ShmguardError
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind
-from shmguard.publish.history import FILE_NAME, History, TooNewError
+from shmguard.publish.history import FILE_NAME, History
 from shmguard.publish.journal import Journal
 
 _SENT = ("kind", "severity", "message", "advice", "summary", "size", "time", "id")
@@ -34,7 +34,7 @@ def _to_history(incident: Incident) -> bool:
     directory = paths.SERVICE_STATE_DIR
     if os.geteuid() != 0 or not directory.is_dir():
         directory = paths.user_state_dir()
-    with contextlib.suppress(OSError, sqlite3.Error, TooNewError):
+    with contextlib.suppress(OSError, sqlite3.Error):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.closing(History(directory / FILE_NAME)) as history:
             history.add([incident])

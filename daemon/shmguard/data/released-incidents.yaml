@@ -1,5 +1,5 @@
 # Release 09b3fbd stored incidents with no cause code. These patterns recover it from the words that
-# release used, so they must not follow later rewording. Read by model/upgrade.py.
+# release used, so they must not follow later rewording. Read by publish/migration.py.
 #
 # For each kind, the first cause whose pattern is found in "ADVICE\nMESSAGE" holds. A user chooses
 # the names within a message, so patterns rest on the advice or on the message's end where they can.

@@ -4,69 +4,31 @@ import contextlib
 import json
 import logging
 import os
+import secrets
 import sqlite3
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import count, islice
+from math import inf
 from pathlib import Path
 
 from shmguard import clock, text
-from shmguard.model import spelling
 from shmguard.model.incident import Incident
 from shmguard.model.records import HOST, Json, Mount, Workload
 from shmguard.model.run import Run
-from shmguard.publish import rows
+from shmguard.model.spelling import affected
+from shmguard.publish import migration, rows, trimming
 from shmguard.publish.rows import Row
 
 FILE_NAME = "history.db"
 NAMES_A_PAGE = 1000
-# Step N takes a file from version N to N + 1. A released step is never edited. An older release
-# refuses a newer version, so a new field of an incident needs no step: see model/upgrade.py.
-MIGRATIONS = (
-    """
-    CREATE TABLE incidents (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL,
-        uid INTEGER, summary TEXT, body TEXT NOT NULL
-    );
-    CREATE INDEX incidents_by_time ON incidents (time);
-    CREATE TABLE names (
-        incident INTEGER NOT NULL REFERENCES incidents ON DELETE CASCADE, name TEXT NOT NULL,
-        creator TEXT, PRIMARY KEY (incident, name)
-    ) WITHOUT ROWID;
-    CREATE INDEX names_by_name ON names (name);
-    CREATE TABLE peaks (
-        hour INTEGER NOT NULL, mount TEXT NOT NULL, scope TEXT NOT NULL, workload TEXT NOT NULL,
-        uid INTEGER, bytes INTEGER NOT NULL, size INTEGER NOT NULL,
-        PRIMARY KEY (hour, mount, scope, workload)
-    ) WITHOUT ROWID;
-    """,
-)
-# An older release takes no notice of these tables, so they need no step either.
-_LATER_TABLES = """
-    CREATE TABLE IF NOT EXISTS peak_labels (
-        scope TEXT NOT NULL, workload TEXT NOT NULL, name TEXT NOT NULL, image TEXT,
-        PRIMARY KEY (scope, workload)
-    ) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS runs (
-        workload TEXT NOT NULL, life INTEGER NOT NULL, name TEXT, uid INTEGER,
-        first_seen REAL NOT NULL, last_seen REAL NOT NULL, ended_by REAL, mount TEXT, scope TEXT,
-        size_bytes INTEGER, used_bytes INTEGER, PRIMARY KEY (workload, life)
-    ) WITHOUT ROWID;
-    -- The stretches in which the wall clock was seen to keep pace with the time since boot.
-    CREATE TABLE IF NOT EXISTS clock (
-        number INTEGER PRIMARY KEY, boot_time REAL NOT NULL, since REAL NOT NULL,
-        until REAL NOT NULL
-    );
-"""
-_STEP_SECONDS = 10.0  # a smaller step of the clock does not end a stretch
-_BYTES_A_RUN, _RUNS_SHARE = 150, 0.1  # of the history's size limit
+_CLOCK_STEP_SECONDS = 10.0  # a smaller step of the clock does not end a stretch
+_TRIM_STEP_SECONDS = 0.03
+_LOCKED_SECONDS = 10.0  # longer than the write of an incident with 200,000 names
+_INCIDENTS_A_PAGE = 500
 
 log = logging.getLogger(__name__)
-
-
-class TooNewError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -109,181 +71,162 @@ def _marks(values: Collection[object]) -> str:
     return f"({', '.join('?' * len(values))})"
 
 
-def is_corruption(error: Exception) -> bool:
+def _is_corruption(error: Exception) -> bool:
     # Python 3.10 has no error codes. It raises the bare base class for a damaged file alone.
     return type(error) is sqlite3.DatabaseError
 
 
-def _version(db: sqlite3.Connection) -> int:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > len(MIGRATIONS):
-        raise TooNewError(f"it has format {version}, from a newer shmguard")
-    return int(version)
-
-
-def _open(path: Path | None) -> sqlite3.Connection:
-    # Never mode=ro, which cannot open a file whose writer was killed and must be rolled back.
-    address = f"{path.absolute().as_uri()}?mode=rw" if path else ":memory:"
-    db = sqlite3.connect(address, timeout=1, uri=True, check_same_thread=False)
+def _connect(address: str, patience: float = _LOCKED_SECONDS) -> sqlite3.Connection:
+    db = sqlite3.connect(address, timeout=patience, uri=True, check_same_thread=False)
     db.text_factory = bytes
+    db.execute("PRAGMA foreign_keys = ON")
     return db
 
 
-def _connect(path: Path | None, *, read_only: bool = False) -> sqlite3.Connection:
-    if path and not read_only:
-        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # it holds every user's names
-    db = _open(path)
-    try:
-        version = _version(db)
-        if db.execute("PRAGMA integrity_check(1)").fetchone() != (b"ok",):
-            raise sqlite3.DatabaseError("it fails SQLite's integrity check")
-        if read_only:
-            db.execute("PRAGMA query_only = ON")
-            return db
-        db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA foreign_keys = ON")
-        for number, step in enumerate(MIGRATIONS[version:], version + 1):
-            db.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT")
-        db.executescript(_LATER_TABLES)
-    except Exception:
-        db.close()
-        raise
-    return db
-
-
-def _drop_unused_labels(db: sqlite3.Connection) -> None:
-    db.execute(
-        "DELETE FROM peak_labels WHERE (scope, workload) IN "
-        "(SELECT scope, workload FROM peak_labels EXCEPT SELECT scope, workload FROM peaks)"
-    )
+def _address(path: Path) -> str:
+    # Never mode=ro, which cannot open a file whose writer was killed and must be rolled back.
+    return f"{path.absolute().as_uri()}?mode=rw"
 
 
 class History:
-    """Safe from any thread, but each call can wait for the disk. `None` keeps it in memory."""
+    """Any thread may read at any time, and one at a time may write. A call can wait for the disk.
+
+    `None` keeps it in memory. So does `read_only`, if the file would have to be changed.
+    """
 
     def __init__(
         self, path: Path | None, *, read_only: bool = False, damaged: set[int] | None = None
     ) -> None:
-        """`read_only` never changes the file. `damaged` gains a hash of each such row."""
-        self.path, self.read_only = path, read_only
-        self.damaged = set() if damaged is None else damaged
-        self._lock = threading.Lock()
+        """`damaged` gains a hash of each such row."""
+        self.path, self.damaged = path, set() if damaged is None else damaged
+        self._address = f"file:{secrets.token_hex()}?mode=memory&cache=shared"
+        self._memory = _connect(self._address)  # that lasts as long as a connection to it
+        self._deletions: list[trimming.Deletion] = []  # the next one is last
+        self._is_corrupt = False
+        migration.migrate(self._memory)
+        if path is None:
+            return
         try:
-            self._db = _connect(path, read_only=read_only)
+            self._open(path, read_only=read_only)
         except sqlite3.DatabaseError as error:
-            if not is_corruption(error):
+            if not _is_corruption(error):
                 raise
-            self._rebuild(error)
+            self._rebuild(path, error, read_only=read_only)
 
     def close(self) -> None:
-        self._db.close()
+        self._memory.close()
 
-    def _rebuild(self, error: Exception) -> None:
-        """Copies the sound rows to a new file, or to memory if the old one must stay."""
-        corrupt = self.path
-        if self.path and not self.read_only:
-            corrupt = self.path.rename(f"{self.path}.corrupt-{int(clock.wall() * 1e9)}")
+    def _open(self, path: Path, *, read_only: bool = False) -> None:
+        if not read_only:
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # it holds every user's names
+        with contextlib.closing(_connect(_address(path), patience=1)) as db:
+            is_older = migration.is_needed(db)
+            if db.execute("PRAGMA integrity_check(1)").fetchone() != (b"ok",):
+                raise sqlite3.DatabaseError("it fails SQLite's integrity check")
+            if is_older and read_only:
+                db.backup(self._memory)
+                migration.migrate(self._memory)
+                return
+            if is_older:
+                migration.migrate(db)
+        self._address = _address(path)
+
+    def _rebuild(self, path: Path, error: Exception, *, read_only: bool) -> None:
+        """Copies the rows that can be read to a new file, or to memory if the old one must stay."""
+        corrupt = path
+        if not read_only:
+            corrupt = path.rename(f"{path}.corrupt-{int(clock.wall() * 1e9)}")
             with contextlib.suppress(FileNotFoundError):
-                os.rename(f"{self.path}-journal", f"{corrupt}-journal")
-        else:
-            with contextlib.closing(_open(corrupt)) as old:
-                _version(old)  # raises for what is no database at all, which must not seem empty
+                os.rename(f"{path}-journal", f"{corrupt}-journal")
+            self._open(path)
+        with contextlib.closing(_connect(_address(corrupt))) as old, self._connected() as db:
+            if read_only:
+                old.execute("PRAGMA user_version")  # what is no database must not seem empty
+            for table, columns in rows.COLUMNS.items():
+                insert = f"INSERT INTO {table} VALUES {_marks(columns)}"
+                for row in self._sound(table, rows.salvage(old, table), decode=False):
+                    with contextlib.suppress(sqlite3.IntegrityError):  # its incident is lost
+                        db.execute(insert, rows.storable(row))
+            migration.migrate(db)  # for the rows of an older release
         log.warning(
             "The history is corrupt (%s). Going on with what can be read of %s.", error, corrupt
         )
-        self._db = _connect(None if self.read_only else self.path)
-        with contextlib.closing(_open(corrupt)) as old, self._db:
-            for table, columns in rows.COLUMNS.items():
-                insert = f"INSERT INTO {table} VALUES {_marks(columns)}"
-                for row in rows.salvage(old, table):
-                    if self._parse(table, row) and row:
-                        with contextlib.suppress(sqlite3.IntegrityError):  # its incident is lost
-                            self._db.execute(insert, rows.storable(map(rows.value, row)))
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                with self._db:
-                    yield self._db
-            except sqlite3.DatabaseError as error:
-                if is_corruption(error):
-                    self._db.close()
-                    self._rebuild(error)
-                raise
-
-    def _parse(self, table: str, stored: Row | None) -> Row | None:
-        row = stored and rows.parse(table, stored)
-        if row is None:
-            if not self.damaged:
-                log.warning("The history has damaged rows. They are left out.")
-            self.damaged.add(hash((table, stored)))
-        return row
-
-    def _sound(self, table: str, clauses: str, values: Iterable[object] = ()) -> Iterator[Row]:
-        """Within a transaction."""
-        # An older release's file that cannot be written lacks some tables.
-        if self._db.execute(f"PRAGMA table_info({table})").fetchall():
-            found = self._db.execute(f"SELECT * FROM {table} {clauses}", rows.storable(values))
-            with contextlib.closing(found):
-                yield from filter(None, (self._parse(table, row) for row in found))
-
-    def _select(
-        self,
-        table: str,
-        clauses: str = "",
-        *values: object,
-        fits: Callable[[Row], bool] | None = None,
-        limit: int | None = None,
-    ) -> list[Row]:
-        def select() -> list[Row]:
-            with self._transaction():
-                return list(islice(filter(fits, self._sound(table, clauses, values)), limit))
-
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Each call has its own, so SQLite's lock on the file is the only one."""
         try:
-            return select()
+            with contextlib.closing(_connect(self._address)) as db, db:
+                yield db
         except sqlite3.DatabaseError as error:
-            if not is_corruption(error):
-                raise
-        return select()  # from the rebuilt file
+            self._is_corrupt |= _is_corruption(error)
+            raise
+
+    def has_current_format(self) -> bool:
+        """If not, open it again, which mends it."""
+        with self._connected() as db:
+            return not self._is_corrupt and migration.has_tables(db)
+
+    def _sound(
+        self, table: str, found: Iterable[Row | None], *, decode: bool = True
+    ) -> Iterator[Row]:
+        for stored in found:
+            if row := stored and rows.parse(table, stored, decode=decode):
+                yield row
+            else:
+                if not self.damaged:
+                    log.warning("The history has damaged rows. They are left out.")
+                self.damaged.add(hash((table, stored)))
+
+    def _fetch(self, table: str, clauses: str, *values: object) -> list[Row]:
+        """Unparsed, because a write must wait until this is done."""
+        try:
+            with self._connected() as db:
+                query = f"SELECT * FROM {table} {clauses}"
+                return db.execute(query, rows.storable(values)).fetchall()
+        except sqlite3.OperationalError:
+            if self.path and not (self.path.exists() and self.path.stat().st_size):
+                return []  # someone has deleted or emptied it
+            raise
+
+    def _select(self, table: str, clauses: str = "", *values: object) -> list[Row]:
+        return list(self._sound(table, self._fetch(table, clauses, *values)))
 
     def check(self) -> None:
-        """Finds the damaged rows before anybody needs them."""
-        for table in rows.COLUMNS:
-            self._select(table, fits=lambda _: False)
+        """Finds the damaged rows before anybody needs them. No write can be made meanwhile."""
+        with self._connected() as db:
+            for table in rows.COLUMNS:
+                deque(self._sound(table, db.execute(f"SELECT * FROM {table}")), maxlen=0)
 
-    def _note_clock(self) -> None:
-        """Within each transaction that writes, so that every row's time lies in a stretch."""
-        now, boot_time, db = clock.wall(), clock.boot_time(), self._db
-        latest = list(self._sound("clock", "ORDER BY number DESC LIMIT 1"))
-        for number, known, _, until in latest:
-            if abs(boot_time - known) < _STEP_SECONDS and now > until - _STEP_SECONDS:
-                db.execute("UPDATE clock SET until = ? WHERE number = ?", (now, number))
-                return
-        if not latest:  # then the newest row tells when an older release last saw the clock
-            db.execute(
-                "INSERT INTO clock SELECT NULL, 0, time, time FROM (SELECT time FROM incidents "
-                "UNION ALL SELECT hour FROM peaks UNION ALL SELECT last_seen FROM runs) "
-                "WHERE time < ? ORDER BY time DESC LIMIT 1",
-                (now,),
-            )
-        db.execute("INSERT INTO clock VALUES (NULL, ?, ?, ?)", (boot_time, now, now))
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Notes the clock too, so that every row's time lies in a stretch."""
+        with self._connected() as db:
+            db.execute("BEGIN IMMEDIATE")
+            if not db.execute(
+                "UPDATE clock SET until = :now WHERE number = (SELECT max(number) FROM clock) "
+                "AND abs(:boot - boot_time) < :step AND :now > until - :step",
+                at := {"now": clock.wall(), "boot": clock.boot_time(), "step": _CLOCK_STEP_SECONDS},
+            ).rowcount:
+                db.execute("INSERT INTO clock VALUES (NULL, :boot, :now, :now)", at)
+            yield db
 
-    def _time_before(self, seconds: float) -> float:
+    def _time_before(self, db: sqlite3.Connection, seconds: float) -> float:
         """The earliest time that a row written within these last seconds can have.
 
         Only the stretches count. What lies between two may be a power cut, or a wrong clock.
         """
         earliest = clock.wall() - seconds
-        for number, _, since, until in list(self._sound("clock", "ORDER BY number DESC")):
+        stretches = db.execute("SELECT * FROM clock ORDER BY number DESC").fetchall()
+        for number, _, since, until in self._sound("clock", stretches):
             earliest, seconds = min(earliest, until - seconds), seconds - (until - since)
             if seconds <= 0:
-                self._db.execute("DELETE FROM clock WHERE number < ?", (number,))
+                db.execute("DELETE FROM clock WHERE number < ?", (number,))
                 break
         return earliest
 
     def add(self, incidents: Sequence[Incident], peaks: Sequence[Peak] = ()) -> None:
-        with self._transaction() as db:
-            self._note_clock()
+        with self._writing() as db:
             for one in incidents:
                 summary, body = (
                     one.summary and text.printable(one.summary),
@@ -313,8 +256,7 @@ class History:
 
     def add_runs(self, runs: Sequence[Run]) -> None:
         """A daemon that was restarted sees a run for the first time again."""
-        with self._transaction() as db:
-            self._note_clock()
+        with self._writing() as db:
             db.executemany(
                 "INSERT OR REPLACE INTO runs VALUES (?1, ?2, ?3, ?4, coalesce((SELECT first_seen "
                 "FROM runs WHERE workload = ?1 AND life = ?2), ?5), ?6, ?7, ?8, ?9, ?10, ?11)",
@@ -326,47 +268,24 @@ class History:
         found = self._select("runs", "WHERE ?1 IS NULL OR uid = ?1 ORDER BY first_seen", uid)
         return [Run(*row) for row in found]
 
-    def trim(self, max_age: float, max_size: int) -> None:
-        with self._transaction() as db:
-            self._note_clock()
-            oldest = self._time_before(max_age)
-            db.execute("DELETE FROM incidents WHERE time < ?", (oldest,))
-            db.execute("DELETE FROM peaks WHERE hour < ?", (oldest - 3600,))
-            db.execute("DELETE FROM runs WHERE last_seen < ?", (oldest,))
-            # Each user's latest come first, so that a flood of containers erases only its own.
-            db.execute(
-                "DELETE FROM runs WHERE (workload, life) IN (SELECT workload, life FROM runs "
-                "ORDER BY row_number() OVER (PARTITION BY uid ORDER BY last_seen DESC) "
-                "LIMIT -1 OFFSET :most) AND (SELECT count(*) FROM runs) > :most",
-                {"most": int(max_size * _RUNS_SHARE / _BYTES_A_RUN)},
-            )
-            _drop_unused_labels(db)
-        while self._size() > max_size and self._drop_some(max_size):
-            pass
+    def trim(self, max_age: float, max_size: int) -> bool:
+        """Takes one short step, and returns whether more is left to trim."""
+        deadline = clock.now() + _TRIM_STEP_SECONDS
+        due, self._deletions = self._deletions, []  # after a failure it is planned anew
+        with self._writing() as db:
+            while due or (due := self._plan(db, max_age, max_size)):
+                db.execute(*due.pop())
+                if clock.now() > deadline:
+                    break
+            else:
+                return False
+        self._deletions = due
+        return True
 
-    def _size(self) -> int:
-        with self._transaction() as db:
-            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            return int(db.execute(query).fetchone()[0])
-
-    def _drop_some(self, max_size: int) -> bool:
-        """The user with the most goes first, so a flood does not erase another's incident."""
-        with self._transaction() as db:
-            largest = db.execute(
-                "SELECT number, count(*), sum(length(body) + 200 * (SELECT count(*) FROM names "
-                "WHERE incident = number)) AS size FROM incidents GROUP BY uid ORDER BY size DESC"
-            ).fetchone()
-            (peaks,), before = db.execute("SELECT count(*) FROM peaks").fetchone(), db.total_changes
-            if peaks and (not largest or peaks * 100 > max_size / 4):
-                db.execute("DELETE FROM peaks WHERE hour = (SELECT min(hour) FROM peaks)")
-                _drop_unused_labels(db)
-            elif largest:
-                db.execute(
-                    "DELETE FROM incidents WHERE number IN (SELECT number FROM incidents WHERE uid "
-                    "IS (SELECT uid FROM incidents WHERE number = ?) ORDER BY number LIMIT ?)",
-                    (largest[0], largest[1] // 10 + 1),
-                )
-            return db.total_changes > before
+    def _plan(self, db: sqlite3.Connection, max_age: float, size: int) -> list[trimming.Deletion]:
+        oldest = self._time_before(db, max_age)
+        trimming.drop_runs(db, oldest, size)
+        return list(trimming.plan(db, oldest, size))[::-1]
 
     def incidents(
         self,
@@ -378,21 +297,22 @@ class History:
         limit: int = 1000,
     ) -> list[Stored]:
         """The latest that fit, oldest first."""
-        found = self._select(
-            "incidents",
-            "WHERE time >= ?1 AND (?2 IS NULL OR uid = ?2) "
-            f"AND (?3 OR kind IN {_marks(kinds)}) ORDER BY number DESC",
-            *(since, uid, not kinds, *map(str, kinds)),
-            fits=lambda row: workload is None or spelling.affected(workload, row[-1]),
-            limit=max(0, limit),
+        clauses = (
+            "WHERE number < ?1 AND time >= ?2 AND (?3 IS NULL OR uid = ?3) "
+            f"AND (?4 OR kind IN {_marks(kinds)}) ORDER BY number DESC LIMIT {_INCIDENTS_A_PAGE}"
         )
-        return list(map(_stored, reversed(found)))
+        values, found, before = (since, uid, not kinds, *map(str, kinds)), list[Stored](), inf
+        while len(found) < limit and (page := self._fetch("incidents", clauses, before, *values)):
+            stored = map(_stored, self._sound("incidents", page))
+            fitting = (s for s in stored if workload is None or affected(workload, s.incident))
+            found += islice(fitting, limit - len(found))
+            before = page[-1][0]
+        return found[::-1]
 
     def mentioning(self, workload: str, limit: int) -> list[Stored]:
         """The latest with this exact name in any field. Every epilog asks, so SQLite searches."""
-        clauses = "WHERE instr(body, ?) ORDER BY number DESC"
-        found = self._select("incidents", clauses, json.dumps(workload), limit=limit)
-        return list(map(_stored, found))
+        clauses = "WHERE instr(body, ?) ORDER BY number DESC LIMIT ?"
+        return list(map(_stored, self._select("incidents", clauses, json.dumps(workload), limit)))
 
     def names(self, incident: Json) -> Iterator[list[str]]:
         """All that it covered, sorted. No lock is held between pages, for a reader may be slow."""
@@ -406,10 +326,6 @@ class History:
                 return
             yield [name for _, name, _ in page]
 
-    def has_current_format(self) -> bool:
-        with self._transaction() as db:
-            return _version(db) == len(MIGRATIONS)
-
     def concerning(
         self, uid: int | None, kinds: Collection[str], since: float, until: float, limit: int
     ) -> list[Stored]:
@@ -417,22 +333,20 @@ class History:
         clauses = (
             "WHERE time BETWEEN ?1 AND ?2 "
             "AND (?3 IS NULL OR uid = ?3 OR (uid IS NULL AND summary IS NOT NULL)) "
-            f"AND kind IN {_marks(kinds)} ORDER BY time DESC"
+            f"AND kind IN {_marks(kinds)} ORDER BY time DESC LIMIT ?"
         )
-        found = self._select("incidents", clauses, since, until, uid, *map(str, kinds), limit=limit)
+        found = self._select("incidents", clauses, since, until, uid, *map(str, kinds), limit)
         return list(map(_stored, found))
 
     def covering(self, name: str, uid: int | None = None) -> list[tuple[Stored, Json | None]]:
         """The latest incidents that covered a name, each with the name's creator. Newest first."""
         clauses = (
             "WHERE name = ?1 AND (?2 IS NULL OR ?2 = (SELECT uid FROM incidents "
-            "WHERE number = incident)) ORDER BY incident DESC"
+            "WHERE number = incident)) ORDER BY incident DESC LIMIT 20"
         )
         return [
             (_stored(row), creator)
-            for number, _, creator in self._select(
-                "names", clauses, text.unicode(name), uid, limit=20
-            )
+            for number, _, creator in self._select("names", clauses, text.unicode(name), uid)
             for row in self._select("incidents", "WHERE number = ?", number)
         ]
 
@@ -446,6 +360,6 @@ class History:
     def peaks(self, since: float = 0, limit: int = 1000) -> list[Peak]:
         """Newest first."""
         labels = {row[:2]: row[2:] for row in self._select("peak_labels")}
-        clauses = "WHERE hour > ? ORDER BY hour DESC, bytes DESC"
-        found = self._select("peaks", clauses, since - 3600, limit=limit)
+        clauses = "WHERE hour > ? ORDER BY hour DESC, bytes DESC LIMIT ?"
+        found = self._select("peaks", clauses, since - 3600, limit)
         return [Peak(*row, *labels.get(row[2:4], ())) for row in found]

@@ -15,7 +15,6 @@ from shmguard.model import kinds
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Json
-from shmguard.model.upgrade import upgraded
 
 Row = tuple[Any, ...]
 
@@ -42,7 +41,7 @@ def storable(values: Iterable[object]) -> Row:
     )
 
 
-def value(stored: object) -> object:
+def _value(stored: object) -> object:
     if isinstance(stored, bytes):
         return stored.decode()
     return int(stored) if isinstance(stored, float) and abs(stored) >= _TOO_LARGE else stored
@@ -70,9 +69,7 @@ def _is_garbled(figure: str, kind: str) -> bool:
 
 
 def _incident(body: str) -> Json:
-    one = _JSON.decode(body)
-    _require(("cause" in one) == ("figures" in one))  # or it would pass for an older release's
-    one = upgraded(one)
+    one: Json = _JSON.decode(body)
     processes = filter(None, [one["actor"], *one["victims"]])
     _require(one.keys() >= _INCIDENT_KEYS and all(p.keys() >= _PROCESS_KEYS for p in processes))
     _require(not any(_is_garbled(figure, one["kind"]) for figure in one["figures"]))
@@ -93,14 +90,14 @@ def _creator(body: str | None) -> Json | None:
 _PARSERS: dict[str, Callable[[Any], object]] = {"incidents": _incident, "names": _creator}
 
 
-def parse(table: str, stored: Row) -> Row | None:
+def parse(table: str, stored: Row, *, decode: bool = True) -> Row | None:
     """None if it is damaged. Its text comes as bytes, or one bad byte would end the whole query."""
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError):
-        row = tuple(map(value, stored))
+        row = tuple(map(_value, stored))
         _require(all(map(isinstance, row, COLUMNS[table])))
         if table == "runs":  # a mount's usage is read as a run ends
             _require(row[-1] is None or None not in row[-5:])
-        return (*row[:-1], _PARSERS[table](row[-1])) if table in _PARSERS else row
+        return (*row[:-1], _PARSERS[table](row[-1])) if decode and table in _PARSERS else row
     return None
 
 

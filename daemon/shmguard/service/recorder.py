@@ -17,7 +17,7 @@ from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Incident
 from shmguard.model.records import Json, Mount
 from shmguard.model.run import Run
-from shmguard.publish.history import FILE_NAME, NAMES_A_PAGE, History, Peak, TooNewError
+from shmguard.publish.history import FILE_NAME, NAMES_A_PAGE, History, Peak
 from shmguard.service.duties import Alarm, in_thread, until_tick
 from shmguard.watch.view import View
 
@@ -147,7 +147,7 @@ class Recorder:
             try:
                 if await in_thread(self._write, must_trim):
                     self._trim_at = -inf  # more is left, once what waits has been written
-            except (OSError, sqlite3.Error, TooNewError) as error:
+            except (OSError, sqlite3.Error) as error:
                 self._note_failure(error)
             else:
                 view.set_blind_spot("history", None)
@@ -186,7 +186,7 @@ class Recorder:
             self._runs.popleft()
         config, has_more = self._view.config, False
         if must_trim:
-            self.history.trim(config.history_max_age, config.history_max_size)
+            has_more = self.history.trim(config.history_max_age, config.history_max_size)
             if self._lock:
                 os.utime(self._lock)
         if is_new:

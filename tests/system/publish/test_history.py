@@ -1,6 +1,9 @@
 import sqlite3
 import threading
 
+from shmguard.model.incident import Incident
+from shmguard.model.kinds import Kind, Severity
+from shmguard.publish.history import History
 from support.daemon import Daemon
 from support.host import ALICE, python
 from support.snippets import holder, start
@@ -51,6 +54,16 @@ def test_a_corrupt_file_is_set_aside(sandbox):
     assert names_in_events(daemon) == ["after"]
     (aside,) = daemon.state_dir.glob("history.db.corrupt-*")
     assert aside.read_bytes() == b"rubbish" * 1000
+
+
+def test_a_history_over_its_size_is_trimmed_to_the_end(sandbox):
+    daemon = Daemon(sandbox, config={"history": {"max_size": "1M"}})
+    daemon.stop()
+    path, names = daemon.state_dir / "history.db", dict.fromkeys(map(str, range(100_000)))
+    History(path).add([Incident(Kind.REAPED, Severity.INFO, "", "", ALICE, segments=names)])
+    assert path.stat().st_size > 2 << 20
+    daemon.start()
+    wait_for(lambda: path.stat().st_size <= 1 << 20)
 
 
 def test_a_full_disk_stops_nothing_and_loses_nothing(sandbox):

@@ -145,14 +145,3 @@ def test_a_released_history_gives_the_same_answers_and_is_not_changed(
     assert "Expect" not in answer["cause"]
     with closing(History(path)) as history:
         assert explain(history, log, at) == answer
-
-
-def test_the_release_can_still_open_a_history_that_this_one_has_written_to(released):
-    path, stored = released
-    with closing(History(path)) as history:
-        history.add([incident for _, incident in from_every_rule()])
-    with closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
-        bodies = [json.loads(body) for (body,) in db.execute("SELECT body FROM incidents")]
-    assert bodies[: len(stored)] == stored
-    assert all(body.keys() >= stored[0].keys() for body in bodies)

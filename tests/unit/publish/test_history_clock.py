@@ -12,6 +12,7 @@ from shmguard.model.kinds import Kind, Severity
 from shmguard.model.run import Run
 from shmguard.publish.history import History, Peak
 from support.cache import CHECKOUT
+from support.readers import trim
 
 DAY, MAX_AGE = 86400, 30 * 86400
 RELEASED_AT = 1_790_000_100  # the incident in data/history-1.sql
@@ -42,7 +43,7 @@ class Machine:
 
 def kept(history):
     """What each table has after a trim."""
-    history.trim(MAX_AGE, 2**30)
+    trim(history, MAX_AGE, 2**30)
     return (
         {one.incident["message"] for one in history.incidents()},
         {one.mount for one in history.peaks()},

@@ -13,7 +13,7 @@ from shmguard.model.kinds import Kind
 from shmguard.model.run import Run
 from shmguard.publish.history import History, Peak
 from support.incidents import ALICE, MIB, from_every_rule
-from support.readers import read_as_every_command
+from support.readers import read_as_every_command, trim
 
 JOB = "slurm:4211"
 TRIES = int(os.environ.get("SHMGUARD_EXAMPLES", "15"))
@@ -97,7 +97,7 @@ def test_any_byte_of_any_row(sound, tmp_path, table, read_only):
             assert all(n <= (name in its_own) for name, n in lost.items()), (at, byte, lost)
             if not read_only:
                 history.add([next(from_every_rule())[1]])
-                history.trim(-7200, 2**20)
+                trim(history, -7200, 2**20)
 
 
 @pytest.mark.parametrize(
