@@ -14,7 +14,7 @@ from shmguard.publish.history import History
 from support.releases import RELEASES
 from support.revision import files_of
 
-# Adds an incident, a peak and, if the release knows them, a run. Prints the incidents that it reads.
+# Adds an incident, a peak and, if the release knows them, a run. Prints all incidents.
 USE = """
 import json, pathlib, sys, time
 from shmguard.publish import history as module
@@ -57,7 +57,9 @@ def test_a_releases_file_opens_whole(tmp_path, release, read_only):
         (incident,) = read(history)
         assert incident.items() >= written.items()
         assert list(history.names(incident)) == [["first"]]
-        assert [(p.bytes, p.name) for p in history.peaks()] == [(5, "trainer" if has_runs else None)]
+        assert [(p.bytes, p.name) for p in history.peaks()] == [
+            (5, "trainer" if has_runs else None)
+        ]
         assert [run.workload for run in history.runs(None)] == ["first"] * has_runs
         assert not history.damaged
     assert (path.read_bytes() == before) == read_only
