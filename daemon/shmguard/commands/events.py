@@ -1,11 +1,10 @@
 """`events`: past incidents, from the daemon or from the history that it left."""
 
 import contextlib
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from shmguard import paths, text
@@ -13,7 +12,7 @@ from shmguard.commands.client import Client
 from shmguard.errors import ShmguardError
 from shmguard.model import spelling, wording
 from shmguard.model.records import Json
-from shmguard.publish.history import FILE_NAME, History
+from shmguard.publish.history import FILE_NAME, History, opened, readable_files
 
 MOST_EVENTS = 10_000
 _MOST_PEAKS = 20_000
@@ -64,26 +63,19 @@ def from_daemon(
 
 
 def history_files(state_dir: Path | None) -> list[Path]:
-    """With no daemon, a command may have written to either of the usual places."""
-    directories = [state_dir] if state_dir else [paths.SERVICE_STATE_DIR, paths.user_state_dir()]
-    files = [directory / FILE_NAME for directory in directories]
-    if readable := [file for file in files if os.access(file, os.R_OK)]:
+    if readable := readable_files(state_dir):
         return readable
+    file = (state_dir or paths.SERVICE_STATE_DIR) / FILE_NAME
     raise ShmguardError(
-        f"this needs the daemon or its history. No daemon answers, and {files[0]} is missing or "
+        f"this needs the daemon or its history. No daemon answers, and {file} is missing or "
         "closed to you. Start it with `systemctl start shmguard`, or use sudo or --state-dir."
     )
-
-
-@cache  # to open it is to check all of it
-def _opened(file: Path) -> History:
-    return History(file, read_only=True)
 
 
 @contextlib.contextmanager
 def _reading(file: Path) -> Iterator[History]:
     try:
-        yield _opened(file)
+        yield opened(file)
     except sqlite3.Error as error:
         raise ShmguardError(f"cannot read {file}: {error}") from None
 

@@ -6,7 +6,7 @@ import resource
 import sqlite3
 from pathlib import Path
 
-from shmguard import clock, paths
+from shmguard import clock
 from shmguard.commands import snapshot
 from shmguard.commands.client import Client
 from shmguard.config import Config
@@ -18,7 +18,7 @@ from shmguard.model.families import OTHER
 from shmguard.model.incident import mount_fault
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.policy.advice import ANY_USER
-from shmguard.publish.history import FILE_NAME, History
+from shmguard.publish import history
 from shmguard.watch.users import name_or_uid
 
 _CENSUS_SECONDS = 1.0
@@ -55,21 +55,15 @@ def ask(daemon: Client, asked: Question) -> Json:
     return answer
 
 
-def readable_histories(state_dir: Path | None) -> list[Path]:
-    directories = [state_dir] if state_dir else [paths.SERVICE_STATE_DIR, paths.user_state_dir()]
-    return [one / FILE_NAME for one in directories if os.access(one / FILE_NAME, os.R_OK)]
-
-
 def _stored(asked: Question, state_dir: Path | None) -> Json:
     """The history of a daemon that is not running, if this user may read it."""
     sighting, why = asked.sighting, "no daemon answers"
-    for path in readable_histories(state_dir):
+    for path in history.readable_files(state_dir):
         try:
-            with contextlib.closing(History(path, read_only=True)) as history:
-                viewer, names = asked.uid or 0, sighting.all_names
-                past = lookup.from_history(
-                    history, viewer, names, sighting.time, asked.now, loosely=asked.loose_time
-                )
+            stored, viewer, names = history.opened(path), asked.uid or 0, sighting.all_names
+            past = lookup.from_history(
+                stored, viewer, names, sighting.time, asked.now, loosely=asked.loose_time
+            )
         except sqlite3.Error as error:
             why = f"{why}, and {path} cannot be read ({error})"
         else:

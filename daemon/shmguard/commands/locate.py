@@ -4,12 +4,10 @@ import logging
 import os
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shmguard.commands.client import FRESH_SECONDS, find_daemon
-from shmguard.commands.explain import readable_histories
 from shmguard.errors import ShmguardError
 from shmguard.explain import origin, trail
 from shmguard.explain.evidence import AFTER_SECONDS, Question
@@ -18,7 +16,7 @@ from shmguard.explain.origin import Elsewhere
 from shmguard.explain.signatures import UNRECOGNISED
 from shmguard.linux import slurm
 from shmguard.model.records import Json
-from shmguard.publish.history import History
+from shmguard.publish import history
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +43,8 @@ class _Records:
         try:
             if daemon := find_daemon(self._socket):  # a new census tells whether the job has ended
                 found = daemon.ask("trail", words=words, time=moment, uid=uid, wait=FRESH_SECONDS)
-            for path in () if daemon else readable_histories(self._state_dir):
-                with closing(History(path, read_only=True)) as history:
-                    found = found or trail.find(history, (), uid or 0, words, moment)
+            for path in () if daemon else history.readable_files(self._state_dir):
+                found = found or trail.find(history.opened(path), (), uid or 0, words, moment)
         except (ShmguardError, sqlite3.Error) as error:
             log.warning("cannot look the job up: %s", error)
         return found or None

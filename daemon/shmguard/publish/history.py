@@ -9,11 +9,12 @@ import sqlite3
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
+from functools import cache
 from itertools import count, islice
 from math import inf
 from pathlib import Path
 
-from shmguard import clock, text
+from shmguard import clock, paths, text
 from shmguard.model.incident import Incident
 from shmguard.model.records import HOST, Json, Mount, Workload
 from shmguard.model.run import Run
@@ -363,3 +364,15 @@ class History:
         clauses = "WHERE hour > ? ORDER BY hour DESC, bytes DESC LIMIT ?"
         found = self._select("peaks", clauses, since - 3600, limit)
         return [Peak(*row, *labels.get(row[2:4], ())) for row in found]
+
+
+def readable_files(state_dir: Path | None) -> list[Path]:
+    """With no daemon, a command may have written to either of the usual places."""
+    directories = [state_dir] if state_dir else [paths.SERVICE_STATE_DIR, paths.user_state_dir()]
+    return [one / FILE_NAME for one in directories if os.access(one / FILE_NAME, os.R_OK)]
+
+
+@cache  # to open it is to check all of it
+def opened(file: Path) -> History:
+    """For a command that reads it."""
+    return History(file, read_only=True)
