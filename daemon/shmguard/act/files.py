@@ -20,13 +20,13 @@ def read(path: Path) -> str | None:
     return None
 
 
-def write(path: Path, content: str, mode: int = 0o644) -> None:
+def write(path: Path, content: str | Iterator[str], mode: int = 0o644) -> None:
     """A reader sees the old content or the new, also after a crash."""
     path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
         os.fchmod(file.fileno(), mode)
-        file.write(content)
+        file.writelines([content] if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)

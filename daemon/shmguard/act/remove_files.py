@@ -189,7 +189,8 @@ class FileRemover:
 
         def finish_first() -> None:
             until, unit, moved = waiting.popleft()
-            clock.sleep(max(0, until - clock.now()))
+            if (left := until - clock.now()) > 0:
+                clock.sleep(left)
             self._finish(unit, moved)
 
         try:

@@ -1,16 +1,24 @@
 """One mount's segments at a census. As objects, 200,000 of them would take 100 MiB."""
 
+import heapq
 import struct
+import zlib
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from shmguard.model.records import Left, Mount, Origin, Process, Segment, Stamp, State
 
 _ROW = struct.Struct("=H3qQIH")  # the mode, the times, the size, and the name's start and length
 _LONGEST_NS = 2**63 - 1  # an owner can set any time
+_ROWS_A_BLOCK = 64  # neighbours' names and times are alike, so a block shrinks to a quarter
+_ROWS_A_SORT = 8192
+
+_unzipped = lru_cache(maxsize=8)(zlib.decompress)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -34,18 +42,23 @@ def _clamped(nanoseconds: int) -> int:
     return max(-_LONGEST_NS, min(nanoseconds, _LONGEST_NS))
 
 
-def _sorted_rows(keys: Iterable[tuple[int, int]]) -> list[int]:
-    """Each row is packed below its key, which takes half the memory of sorting by key."""
-    return sorted(key << 32 | row for row, key in keys)
+def _sorted(rows: Iterator[int], by: "array[int]", *, reverse: bool = False) -> "array[int]":
+    """In parts, as a list of all would take 80 bytes a row."""
+    key, parts = by.__getitem__, []
+    while part := array("I", sorted(islice(rows, _ROWS_A_SORT), key=key, reverse=reverse)):
+        parts.append(part)
+    return (
+        parts[0] if len(parts) == 1 else array("I", heapq.merge(*parts, key=key, reverse=reverse))
+    )
 
 
 class InodeIndex:
     """Tells at which place in a sequence an inode came, in a tenth of a dict's memory."""
 
     def __init__(self, inodes: Iterable[int] = ()) -> None:
-        packed = _sorted_rows(enumerate(inodes))
-        self.inodes = array("Q", (one >> 32 for one in packed))
-        self.rows = array("I", (one % 2**32 for one in packed))
+        unsorted = array("Q", inodes)
+        self.rows = _sorted(iter(range(len(unsorted))), unsorted)
+        self.inodes = array("Q", map(unsorted.__getitem__, self.rows))
 
     def row(self, inode: int) -> int | None:
         at = bisect_left(self.inodes, inode)
@@ -57,7 +70,8 @@ class SegmentTable:
         self.mount = mount
         self.inodes, self.allocated = array("Q"), array("Q")
         self.traits: list[Traits] = []
-        self._rows, self._names = bytearray(), bytearray()
+        self._blocks: list[bytes] = []  # each has its rows, and then their names
+        self._rows, self._names = bytearray(), bytearray()  # of the block that is not yet full
 
     def __len__(self) -> int:
         return len(self.traits)
@@ -73,10 +87,20 @@ class SegmentTable:
         self.inodes.append(stamp.inode)
         self.allocated.append(allocated)
         self.traits.append(alike)
+        if len(self.traits) % _ROWS_A_BLOCK == 0:
+            self._blocks.append(zlib.compress(self._rows + self._names, 1))
+            self._rows, self._names = bytearray(), bytearray()
+
+    def _block(self, number: int) -> tuple[bytes | bytearray, int]:
+        """With the place where its names begin."""
+        if number < len(self._blocks):
+            return _unzipped(self._blocks[number]), _ROWS_A_BLOCK * _ROW.size
+        return self._rows + self._names, len(self._rows)
 
     def __getitem__(self, row: int) -> Segment:
-        *times, size, start, length = _ROW.unpack_from(self._rows, row * _ROW.size)
-        name = self._names[start : start + length].decode(errors="surrogateescape")
+        block, names = self._block(row // _ROWS_A_BLOCK)
+        *times, size, start, length = _ROW.unpack_from(block, row % _ROWS_A_BLOCK * _ROW.size)
+        name = block[names + start : names + start + length].decode(errors="surrogateescape")
         alike = self.traits[row]
         stamp = Stamp(self.inodes[row], alike.uid, *times)
         return Segment(
@@ -95,12 +119,12 @@ class SegmentTable:
     def named(self, names: Collection[str]) -> Iterator[Segment]:
         """Files only."""
         wanted = {name.encode(errors="surrogateescape") for name in names}
-        if any(name in self._names for name in wanted):  # spares most tables the search below
-            for row, (*_, start, length) in enumerate(_ROW.iter_unpack(self._rows)):
-                if bytes(self._names[start : start + length]) in wanted and _is_file(
-                    self.traits[row]
-                ):
-                    yield self[row]
+        for first in range(0, len(self), _ROWS_A_BLOCK):
+            block, _ = self._block(first // _ROWS_A_BLOCK)
+            if any(name in block for name in wanted):
+                for row in range(first, min(first + _ROWS_A_BLOCK, len(self))):
+                    if _is_file(self.traits[row]) and (segment := self[row]).name in names:
+                        yield segment
 
     def mark(self, rows: Iterable[int], **changes: Any) -> None:
         twins: dict[Traits, Traits] = {}
@@ -111,8 +135,7 @@ class SegmentTable:
             )
 
     def largest_first(self, wanted: Callable[[Traits], bool]) -> "array[int]":
-        packed = _sorted_rows((row, -self.allocated[row]) for row in self.rows(wanted))
-        return array("I", (one % 2**32 for one in packed))
+        return _sorted(self.rows(wanted), self.allocated, reverse=True)
 
     def summary(self, most_single: int) -> list[Segment]:
         """The largest files, and the largest of each sort. One more record sums up each sort."""

@@ -1,8 +1,9 @@
 """The record of each segment, as text that outlives the daemon. It is good for one boot."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from shmguard.watch.names import NameIndex
 
 FILE_NAME = "creators.json"
 FORMAT_VERSION = 1
+
+_ROWS_A_PIECE = 2000
 
 
 @dataclass
@@ -42,32 +45,36 @@ def _lives(index: NameIndex) -> Iterator[tuple[int, float | None, bool, bool | N
                     yield entry.inode, life.shared_at, life.mapped, normal
 
 
-def dump(indexes: Collection[NameIndex], sysv: Mapping[int, Process]) -> str:
-    """From any thread."""
+def _by_mount(
+    indexes: Collection[NameIndex], rows_of: Callable[[NameIndex], Iterator[object]]
+) -> Iterator[str]:
+    """The items of a JSON list. A large mount comes several times, each with some of its rows."""
+    comma = ""
+    for index in indexes:
+        rows = rows_of(index)
+        while piece := list(islice(rows, _ROWS_A_PIECE)):
+            yield comma + json.dumps((index.mount.id, piece))
+            comma = ", "
+
+
+def dump(indexes: Collection[NameIndex], sysv: Mapping[int, Process]) -> Iterator[str]:
+    """From any thread. In pieces, as the whole would take half as much memory as the ledger."""
     numbers: dict[Process, int] = {}
-    mounts = [
-        (
-            index.mount.id,
-            [
-                (directory.path(base), entry.inode, numbers.setdefault(creator, len(numbers)))
-                for directory in index.top.tree()
-                for base, entry in list(directory.entries.items())
-                if (creator := entry.maker) and entry.inode
-            ],
-        )
-        for index in indexes
-    ]
+
+    def files(index: NameIndex) -> Iterator[tuple[str, int, int]]:
+        for directory in index.top.tree():
+            for base, entry in directory.items():
+                if (maker := entry.maker) and entry.inode:
+                    yield directory.path(base), entry.inode, numbers.setdefault(maker, len(numbers))
+
+    yield '{"mounts": ['
+    yield from _by_mount(indexes, files)
+    yield '], "lives": ['
+    yield from _by_mount(indexes, _lives)
     segments = [(key, numbers.setdefault(one, len(numbers))) for key, one in dict(sysv).items()]
-    return json.dumps(
-        {
-            "version": FORMAT_VERSION,
-            "boot": _boot_id(),
-            "processes": [astuple(_shifted(one, -clock.BOOT_TIME)) for one in numbers],
-            "mounts": mounts,
-            "sysv": segments,
-            "lives": [(index.mount.id, list(_lives(index))) for index in indexes],
-        }
-    )
+    processes = [astuple(_shifted(one, -clock.BOOT_TIME)) for one in numbers]
+    rest = {"version": FORMAT_VERSION, "boot": _boot_id(), "processes": processes, "sysv": segments}
+    yield "], " + json.dumps(rest).removeprefix("{")
 
 
 def _workload(row: list[Any]) -> Workload:
