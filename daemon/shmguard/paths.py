@@ -2,12 +2,12 @@
 
 import os
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+DATA_DIR = Path(__file__).parent / "data"
 RUN_DIR = Path("/run/shmguard")
 SERVICE_SOCKET = RUN_DIR / "query.sock"
 # Each exists while the node is drained. shmguard.nhc makes its own.
@@ -21,7 +21,7 @@ DATA_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 @cache
 def read_data(name: str) -> Any:
     """A table that ships in the package's data directory."""
-    return yaml.load((files("shmguard") / "data" / name).read_bytes(), DATA_LOADER)
+    return yaml.load((DATA_DIR / name).read_bytes(), DATA_LOADER)
 
 
 def user_state_dir() -> Path:

@@ -11,7 +11,7 @@ import click
 
 from shmguard import text
 from shmguard.model.kinds import needs_action
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 
 COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
 

@@ -8,7 +8,7 @@ from shmguard.commands import ask_reap
 from shmguard.commands.client import load_settings
 from shmguard.model import spelling
 from shmguard.model.order import Order
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 
 
 def _row(orphan: Json) -> list[object]:

@@ -9,7 +9,7 @@ from shmguard.commands.requester import requester
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.model.order import Order
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 from shmguard.model.spool import Spool
 
 _TIMEOUT_SECONDS = 300.0

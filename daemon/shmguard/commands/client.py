@@ -12,7 +12,7 @@ from typing import Any
 from shmguard import clock, config, paths
 from shmguard.config import Config, accepted
 from shmguard.errors import ShmguardError
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 from shmguard.publish import protocol
 
 _TIMEOUT_SECONDS = 15.0

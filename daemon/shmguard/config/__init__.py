@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,7 +15,7 @@ from shmguard.config import sources
 from shmguard.config.sources import Origin
 from shmguard.errors import ShmguardError
 from shmguard.model.families import OTHER, Families, Family, Signs
-from shmguard.paths import DATA_LOADER
+from shmguard.paths import DATA_DIR, DATA_LOADER
 from shmguard.units import parse_duration, parse_fraction, parse_size
 
 DEFAULT_FILE = Path("/etc/shmguard/config.yaml")
@@ -200,7 +199,7 @@ def _family(node: yaml.Node) -> Family:
 
 @cache
 def _built_in_families() -> dict[Family, Signs]:
-    source, families = files("shmguard").joinpath("data/families.yaml").read_bytes(), {}
+    source, families = (DATA_DIR / "families.yaml").read_bytes(), {}
     for node in cast("yaml.Node", yaml.compose(source, DATA_LOADER)).value:
         row = _row(node, FAMILY_KEYS | _SIGN_KEYS)
         signs = Signs(**{key: row.pop(key) for key in _SIGN_KEYS if key in row})

@@ -11,7 +11,7 @@ import yaml
 from shmguard import text
 from shmguard.config import FAMILY_KEYS, SETTINGS, Config
 from shmguard.model.families import Family
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 
 
 def _in_largest_unit(amount: float, units: dict[str, float], smallest: str) -> str:

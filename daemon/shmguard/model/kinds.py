@@ -2,7 +2,7 @@
 
 import uuid
 
-from shmguard.model.records import Json, Word
+from shmguard.model.plain import Json, Word
 from shmguard.paths import read_data
 
 _MESSAGE_IDS = uuid.UUID("6f0c1c0e-8a55-4f0b-9d0c-5b1e7a3d9c42")

@@ -1,30 +1,23 @@
 """The records that all other packages share."""
 
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shmguard import clock, text
 from shmguard.model.label import Label
+from shmguard.model.plain import HOST as HOST
+from shmguard.model.plain import SCHEDULERS as SCHEDULERS
+from shmguard.model.plain import Json as Json
+from shmguard.model.plain import Word as Word
 
-Json = dict[str, Any]
 MountId = tuple[int, int, int]  # device, inode of the top directory, filesystem id
 FileId = tuple[int, int]  # device, inode
 
-HOST = "host"
 DEV_SHM = "/dev/shm"
 NAMES_SHOWN = 20
 NAMES_KEPT = 1000
-SCHEDULERS = ("slurm", "pbs", "lsf", "condor")
 
 _JOB_PREFIXES = tuple(f"{kind}:" for kind in (*SCHEDULERS, "pod", "container"))
-
-
-class Word(str, Enum):
-    """An enum that prints and serialises as its value."""
-
-    def __str__(self) -> str:
-        return str(self.value)
 
 
 class Verdict(Word):

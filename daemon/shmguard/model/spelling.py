@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from shmguard.model.records import HOST, SCHEDULERS, Json
+from shmguard.model.plain import HOST, SCHEDULERS, Json
 
 _KINDS = (*SCHEDULERS, "pod", "container", "unit", "session", "sid")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12,64}")

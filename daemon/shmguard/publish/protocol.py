@@ -1,7 +1,7 @@
 """How a command and the daemon make sure that they understand each other."""
 
 from shmguard import __version__
-from shmguard.model.records import Json
+from shmguard.model.plain import Json
 
 # Raise the number when a request or an answer changes. Each request and each error has these.
 OURS: Json = {"protocol": 2, "version": __version__}

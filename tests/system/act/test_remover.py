@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -461,3 +462,31 @@ def test_what_is_held_under_any_name_stays_and_all_else_goes(shm, links, holds):
         if in_use & {"d/a", "d/b"}:
             in_use |= {"d/a", "d/b"}
         assert left == sorted(in_use)
+
+
+def test_a_walk_of_some_names_has_those_and_all_below_them(shm):
+    shm.make("a", "b", "set/a", "set/b", "tree/a")
+    (shm.top / "link").symlink_to("set")
+    with tree.reach(shm.mount) as top:
+        found = [name for name, _, _ in tree.Walk(top, {"a", "set/a", "tree", "gone", "link/b"})]
+    assert found == ["a", "set/a", "tree", "tree/a"]
+
+
+def test_a_stop_ends_a_deletion_between_two_files_and_is_on_record(shm):
+    shm.make("a", "b", "c")
+    shm.list()
+    plan = Deletion("reap", 0, shm.mount, shm.listed)
+    describe, stopping = partial(rules.swept, plan, 0), lambda: not (shm.top / "a").exists()
+    outcome = remover.carry_out(plan, NOBODY_SEEN, shm._trail(), describe, stopping)
+    assert shm.names() == list(outcome.kept) == ["b", "c"]
+    assert list(shm.recorded[-1].segments) == ["a"]
+
+
+def test_two_deletions_of_the_same_files_at_once_take_each_once_and_none_in_use(shm):
+    files = [f"file{n}" for n in range(200)]
+    shm.make(*files)
+    shm.list()
+    with open(shm.top / "file7", "rb"), ThreadPoolExecutor() as threads:
+        first, second = threads.map(shm.remove, ["reap", "reap"])
+    assert "file7" in shm.names()
+    assert sorted([*first.removed, *second.removed, *shm.names()]) == sorted(files)

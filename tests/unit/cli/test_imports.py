@@ -13,3 +13,9 @@ def test_no_command_but_run_imports_trio_or_the_service():
     imported = subprocess.check_output(command, cwd=CHECKOUT / "daemon", text=True).split()
     assert "shmguard.cli.status" in imported
     assert not {"trio", "shmguard.service", "prometheus_client"}.intersection(imported)
+
+
+def test_an_epilog_imports_nothing_that_reads_the_node():
+    command = [sys.executable, "-c", "import sys, shmguard.cli.reap; print(*sys.modules)"]
+    imported = subprocess.check_output(command, cwd=CHECKOUT / "daemon", text=True).split()
+    assert not {"ctypes", "shmguard.model.records", "shmguard.policy"}.intersection(imported)

@@ -297,3 +297,13 @@ def test_a_reap_does_not_offer_to_free_what_its_own_keep_protects(keep, reapable
     (left,) = reap.plan(found, Config(), Order(keep=keep), NOW).staying
     assert (left.reapable, left.size) == (reapable, 2 * 2**20)
     assert ("leaks.keep" in left.to_json()["advice"]) != reapable
+
+
+def test_a_large_reap_has_pages_that_part_no_directory(monkeypatch):
+    monkeypatch.setattr(reap, "NAMES_A_PAGE", 2)
+    loose, folder = [f"torch_1_{n}" for n in range(3)], [JOBLIB, f"{JOBLIB}/a", f"{JOBLIB}/b"]
+    found = census({name: {} for name in folder + loose} | {"torch_2_1": {"uid": UID + 1}})
+    pages = [
+        list(page.unpack()[0].files) for page in reap.plan(found, Config(), Order(), NOW).deletions
+    ]
+    assert pages == [loose[:2], loose[2:] + folder, ["torch_2_1"]]
