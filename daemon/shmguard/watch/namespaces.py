@@ -58,6 +58,11 @@ class _Namespace:
     users: tuple[User, ...] = ()
 
 
+def _next_round(now: float) -> float:
+    """Looks that are in no hurry fall on the same moments, and so share a wake-up."""
+    return (now // _LATEST_SECONDS + 1) * _LATEST_SECONDS
+
+
 def _open_shm(pid: int, host_devices: Container[int]) -> int | None:
     """None if it is plain that the process has no tmpfs of its own there."""
     root = f"/proc/{pid}/root"
@@ -143,7 +148,7 @@ class Namespaces:
             if not self._young[name].put_off(now):
                 del self._young[name]
             elif users and all(user.mount_id[0] not in self.host_devices for user in users):
-                self._young[name].due = now + _LATEST_SECONDS  # it has a mount of its own by now
+                self._young[name].due = _next_round(now)  # it has a mount of its own by now
         changed = self._look(wanted + young)
         # A scheduler may make the mount first, and only then put the job in its cgroup.
         seen = (user for name in young if name in self._all for user in self._all[name].users)
@@ -193,7 +198,7 @@ class Namespaces:
         if is_fresh:
             self._young[name] = _Backoff(now, now)
         elif any(not is_settled(user.mount_id) for user in namespace.users):
-            self._young.setdefault(name, _Backoff(now, now + _LATEST_SECONDS))
+            self._young.setdefault(name, _Backoff(now, _next_round(now)))
         else:
             return len(namespace.pids) <= _ASKED
         return True
