@@ -4,10 +4,9 @@ from dataclasses import replace
 from types import SimpleNamespace as Fake
 
 from shmguard.config import Config
-from shmguard.model.census import Exiting, LeftoverIpc, Memory
+from shmguard.model.census import Exiting, LeftoverIpc, Memory, UserQuota
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Severity
-from shmguard.model.limits import OomReport, UserQuota
 from shmguard.model.records import (
     HOST,
     Guard,
@@ -36,6 +35,7 @@ from shmguard.policy import (
     space,
     stuck,
 )
+from shmguard.policy.oom import OomReport
 from shmguard.policy.verdict import Role
 
 ALICE, MIB = 1500, 2**20

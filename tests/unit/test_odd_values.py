@@ -21,10 +21,9 @@ from shmguard.commands import explain, snapshot
 from shmguard.explain.logscan import scan
 from shmguard.linux import tree
 from shmguard.model import wording
-from shmguard.model.census import Census, LeftoverIpc, Memory, MountCensus
+from shmguard.model.census import Census, LeftoverIpc, Memory, MountCensus, UserQuota
 from shmguard.model.gauge import Gauge
 from shmguard.model.holders import Holders, ProcessTable
-from shmguard.model.limits import OomReport, UserQuota
 from shmguard.model.records import (
     HOST,
     IpcObject,
@@ -39,6 +38,7 @@ from shmguard.model.records import (
 from shmguard.model.run import Run
 from shmguard.model.segments import SegmentTable, Traits
 from shmguard.policy import ipc_limits, leftovers, oom, space
+from shmguard.policy.oom import OomReport
 from shmguard.publish import page, report
 from shmguard.publish.history import History, Peak
 from shmguard.publish.metrics import ShmguardCollector

@@ -12,10 +12,10 @@ from shmguard.logind.bus import BUS_ERRORS, ask, ask_logind
 from shmguard.logind.tmpfiles import ageing_rules
 from shmguard.model.census import Census, LeftoverIpc
 from shmguard.model.gauge import Gauge
+from shmguard.model.incident import Problems
 from shmguard.model.kinds import Kind
 from shmguard.model.records import IpcObject, Logind, Workload
 from shmguard.policy import exposure, grow, ipc_limits, leftovers, mounts, repair, space, stuck
-from shmguard.policy.conditions import Problems
 from shmguard.watch import labels
 from shmguard.watch.census import add_exits, take_census
 from shmguard.watch.exit_checks import ExitChecks

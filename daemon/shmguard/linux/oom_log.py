@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from shmguard.linux import leases, libc, procfs
-from shmguard.model.limits import OomReport
+from shmguard.policy.oom import OomReport
 
 SYSLOG_ACTION_READ_ALL = 3
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from shmguard.linux import libc, procfs, tree
-from shmguard.model.limits import UserQuota
+from shmguard.model.census import UserQuota
 from shmguard.model.records import HOST, Mount
 
 SYS_QUOTACTL_FD = 443  # glibc has no wrapper

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, TypeVar
 
 from shmguard.model.families import OTHER
 from shmguard.model.holders import Holders
-from shmguard.model.limits import UserQuota
 from shmguard.model.records import (
     Entry,
     IpcObject,
@@ -46,6 +45,18 @@ class Memory(NamedTuple):
     @property
     def room(self) -> int:
         return max(0, self.limit - self.pinned)
+
+
+class UserQuota(NamedTuple):
+    """A user's quota on one mount, in bytes."""
+
+    uid: int
+    limit: int
+    used: int
+
+    @property
+    def room(self) -> int:
+        return max(0, self.limit - self.used)
 
 
 @dataclass(frozen=True)

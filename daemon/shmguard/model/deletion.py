@@ -1,10 +1,11 @@
-"""What is to be deleted, and what came of it."""
+"""What is to be deleted, what never is, and what came of it."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
-from shmguard.model.records import IpcObject, Mount, Process, Stamp
+from shmguard.model.records import DEV_SHM, IpcObject, Mount, Process, Stamp
 
 # A file is renamed just before its deletion: this, and then its own name. The number is our pid.
 ASIDE = re.compile(r"(?<![^/])\.shmguard-(\d{1,7})-[0-9a-f]{8}-(?=[^/])")
@@ -66,3 +67,21 @@ def trees(paths: Collection[str]) -> list[list[str]]:
         top = next(above for above in lineage(path) if above in paths) if "/" in path else path
         groups.setdefault(top, []).append(path)
     return list(groups.values())
+
+
+def _matches(patterns: Sequence[str], *names: str) -> bool:
+    return any(fnmatchcase(name, pattern.rstrip("/")) for pattern in patterns for name in names)
+
+
+def keeps_file(patterns: Sequence[str], mount: Mount, name: str) -> bool:
+    """By leaks.keep, which binds every deletion. A directory that it matches is kept whole."""
+    if not patterns:
+        return False
+    # With --path, the mount may be a mere directory of /dev/shm.
+    path = f"{mount.path}/{name}"
+    spellings = {name, path, path.removeprefix(f"{DEV_SHM}/")}
+    return _matches(patterns, *(above for one in spellings for above in lineage(one) if above))
+
+
+def keeps_ipc(patterns: Sequence[str], item: IpcObject) -> bool:
+    return _matches(patterns, item.name, item.key)

@@ -1,7 +1,7 @@
 """An incident: what happened, to whom, and what to do."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -109,6 +109,34 @@ class Incident:
             "change": self.change,
         }
         return wording.worded(record | {"words": words})
+
+
+Problems = dict[Hashable, Incident]
+
+
+class Conditions:
+    """Faults that last. Each is announced as it begins or worsens, and counted while it stands."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, Problems] = {}
+
+    def update(self, group: Hashable, found: Problems) -> tuple[list[Incident], list[Incident]]:
+        """Replaces a group. Returns what is new or worse, and what has ended."""
+        before = self._groups.get(group, {})
+        if found:
+            self._groups[group] = found
+        else:
+            self._groups.pop(group, None)
+        begun = [
+            incident
+            for key, incident in found.items()
+            if key not in before or incident.severity.rank > before[key].severity.rank
+        ]
+        return begun, [incident for key, incident in before.items() if key not in found]
+
+    def active(self) -> list[Incident]:
+        """Safe from any thread."""
+        return [one for group in list(self._groups.values()) for one in group.values()]
 
 
 def mount_fault(incident: Json) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from shmguard import text
 from shmguard.model import wording
 from shmguard.model.census import Census
 from shmguard.model.holders import ProcessTable, oldest_of_each
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import (
     DEV_SHM,
@@ -23,7 +23,6 @@ from shmguard.model.records import (
     State,
 )
 from shmguard.policy import advice
-from shmguard.policy.conditions import Problems
 
 
 @dataclass(frozen=True)

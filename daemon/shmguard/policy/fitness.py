@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from shmguard import text
 from shmguard.config import Config
-from shmguard.model.census import Census, MountCensus
+from shmguard.model.census import Census, MountCensus, UserQuota
 from shmguard.model.kinds import Kind, Severity
-from shmguard.model.limits import UserQuota
 from shmguard.model.records import HOST, GuardState, IpcObject, Json, Mount, Segment, Space, State
 from shmguard.policy import advice, ipc_limits
 from shmguard.policy.space import bytes_level, inodes_level

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from shmguard import text
 from shmguard.config import Config
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import Mount
 from shmguard.policy import advice, remedies
-from shmguard.policy.conditions import Problems
 
 _MIB, _GIB = 2**20, 2**30
 # Podman reads its default, "65536k", in thousands. So its `--shm-size 64m` is another size.

@@ -8,11 +8,10 @@ from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
 from shmguard.model.census import LeftoverIpc
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, IpcObject, Process
 from shmguard.policy import leftovers, space
-from shmguard.policy.conditions import Problems
 
 
 class Resource(NamedTuple):

@@ -8,7 +8,7 @@ from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
 from shmguard.model.census import Census, LeftoverIpc
-from shmguard.model.incident import Incident, Leftovers
+from shmguard.model.incident import Incident, Leftovers, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import (
     NAMES_KEPT,
@@ -22,7 +22,6 @@ from shmguard.model.records import (
     workload_json,
 )
 from shmguard.policy import advice, remedies
-from shmguard.policy.conditions import Problems
 
 _NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
 _NOTABLE_SHARE = 0.1  # of a mount's usage

@@ -5,11 +5,10 @@ import stat
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity, row
 from shmguard.model.records import HOST, Mount, MountFacts
 from shmguard.policy import advice
-from shmguard.policy.conditions import Problems
 
 RIGHT_MODE = 0o1777
 

@@ -3,18 +3,29 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
+from typing import NamedTuple
 
 from shmguard import text
 from shmguard.model import wording
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
-from shmguard.model.limits import OomReport
 from shmguard.model.records import DEV_SHM, HOST, Mount, Process, Segment, State, Workload
 from shmguard.policy import advice
 from shmguard.policy.space import NOTABLE_SHARE
 
 _UNSEEN_BYTES = 4 * 2**30  # what a mount could gain between two readings
 _UNSEEN_SECONDS = 10.0  # a container can end before its mount is found, on a busy node
+
+
+class OomReport(NamedTuple):
+    """What the kernel logs as it kills a process at a cgroup's memory limit."""
+
+    pid: int
+    comm: str
+    cgroup: str  # the victim's
+    limited: str  # the cgroup that reached its limit: the victim's, or one above it
+    limit: int
+    shared: int
 
 
 @dataclass(frozen=True)

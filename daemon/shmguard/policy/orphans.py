@@ -7,11 +7,11 @@ from itertools import chain
 from math import inf
 
 from shmguard.model.census import LeftoverIpc, MountCensus
+from shmguard.model.deletion import keeps_file, keeps_ipc
 from shmguard.model.families import Families
 from shmguard.model.holders import ProcessTable
 from shmguard.model.records import IpcObject, Mount, Origin, Process, Segment, State, Workload
 from shmguard.model.segments import Traits
-from shmguard.policy.keep import keeps_file, keeps_ipc
 
 IPC_PRIVATE = "0x00000000"
 

@@ -5,12 +5,22 @@ the container must have failed, or have been started again.
 """
 
 from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
 
 from shmguard import clock
-from shmguard.model.pods import Container
 from shmguard.model.records import Process, Segment
 
 _CLOCK_SLACK = 0.05  # a process's start and a file's times each move in ticks
+
+
+class Container(NamedTuple):
+    """One name in a pod's spec. Times are on the wall clock."""
+
+    first_start: float
+    over_at: float  # all of its runs that began before this have failed, or been replaced
+    runs: frozenset[str] = frozenset()  # the ids of those that the kubelet still has
+    done_at: float = inf  # when its last run ended, as an init container's does
 
 
 def _may_have_made(container: Container, changed: float, maker: str | None) -> bool:

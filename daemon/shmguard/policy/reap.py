@@ -10,14 +10,13 @@ from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.model import spelling
 from shmguard.model.census import Census, LeftoverIpc, MountCensus
-from shmguard.model.deletion import Deletion, Outcome, trees
+from shmguard.model.deletion import Deletion, Outcome, keeps_ipc, trees
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.order import Order
 from shmguard.model.records import NAMES_KEPT, Left, Workload
 from shmguard.model.segments import SegmentTable
 from shmguard.policy import leftovers, remedies
-from shmguard.policy.keep import keeps_ipc
 from shmguard.policy.leftovers import Leftover
 from shmguard.policy.orphans import OrphanRule
 

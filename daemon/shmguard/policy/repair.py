@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import HOST, MountFacts, Process
 from shmguard.policy import remedies
-from shmguard.policy.conditions import Problems
 from shmguard.policy.mounts import RIGHT_MODE, is_right_mode, is_system_mount
 
 MOST_REPAIRS = 3

@@ -5,14 +5,12 @@ from collections.abc import Iterable, Sequence
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.census import Census, Memory, MountCensus, total_by
+from shmguard.model.census import Census, Memory, MountCensus, UserQuota, total_by
 from shmguard.model.gauge import Gauge, is_sparse
-from shmguard.model.incident import Incident, Party
+from shmguard.model.incident import Incident, Party, Problems
 from shmguard.model.kinds import Kind, Severity
-from shmguard.model.limits import UserQuota
 from shmguard.model.records import Mount, Process, Segment, Space, State
 from shmguard.policy import advice, leftovers
-from shmguard.policy.conditions import Problems
 
 NCCL_BUFFER_BYTES = 9_637_888
 # Docker's and Kubernetes' 64 MiB, and Podman's 64000 KiB.

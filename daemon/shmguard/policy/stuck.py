@@ -7,10 +7,9 @@ from shmguard import text
 from shmguard.model import wording
 from shmguard.model.census import Census, Exiting
 from shmguard.model.holders import ProcessTable
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, Mount, Process, Workload
-from shmguard.policy.conditions import Problems
 
 _FORMS = {
     "exit_handlers": "has not returned from its exit handlers",

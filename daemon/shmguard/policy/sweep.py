@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 from shmguard import text
 from shmguard.model import wording
-from shmguard.model.deletion import Deletion, Outcome, Sweep, trees
+from shmguard.model.deletion import Deletion, Outcome, Sweep, keeps_file, keeps_ipc, trees
 from shmguard.model.families import Families
 from shmguard.model.holders import one_each
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_KEPT, Entry, IpcObject, Mount, Origin, Process, Stamp
 from shmguard.policy import advice
-from shmguard.policy.keep import keeps_file, keeps_ipc
 from shmguard.policy.origin import origin
 from shmguard.policy.orphans import IPC_PRIVATE
 

@@ -12,10 +12,10 @@ from shmguard.commands.snapshot import Exposure
 from shmguard.linux import ipc
 from shmguard.logind.bus import ask_logind
 from shmguard.model.census import Census
+from shmguard.model.incident import Problems
 from shmguard.model.kinds import Kind
 from shmguard.model.records import Mount, MountId, State, Workload
 from shmguard.policy import leftovers, space
-from shmguard.policy.conditions import Problems
 from shmguard.policy.stuck import StuckExits
 from shmguard.publish.history import Peak
 from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick

@@ -6,9 +6,9 @@ import trio
 
 from shmguard import clock
 from shmguard.linux import ipc
+from shmguard.model.incident import Problems
 from shmguard.model.kinds import Kind
 from shmguard.policy import ipc_limits
-from shmguard.policy.conditions import Problems
 from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick
 from shmguard.service.node import Node
 

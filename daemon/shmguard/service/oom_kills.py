@@ -12,7 +12,6 @@ from shmguard.linux.taskstats import Exit
 from shmguard.model import workloads
 from shmguard.model.census import Census
 from shmguard.model.gauge import Gauge
-from shmguard.model.limits import OomReport
 from shmguard.model.records import MountId, Process, Segment, Workload
 from shmguard.policy import oom as rules
 from shmguard.service.census import ROOT, Censuses
@@ -35,7 +34,7 @@ class _Scene(NamedTuple):
     gauges: Mapping[MountId, Gauge]
 
 
-def _kill(report: OomReport, record: Exit, ended: float) -> rules.Kill:
+def _kill(report: rules.OomReport, record: Exit, ended: float) -> rules.Kill:
     placed = workloads.place(report.cgroup)
     workload = Workload(placed.name, None, placed.runtime, owner=placed.owner) if placed else None
     details = record.start_time, record.comm, record.uid, workload, record.gid, record.parent

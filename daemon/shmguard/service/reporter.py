@@ -10,10 +10,9 @@ import trio
 
 from shmguard import clock, text
 from shmguard.act.audit import Trail
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind
 from shmguard.model.records import NAMES_KEPT
-from shmguard.policy.conditions import Problems
 from shmguard.policy.rate_limit import BURST, RateLimiter
 from shmguard.publish.logs import Log
 from shmguard.service.recorder import Recorder

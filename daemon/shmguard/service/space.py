@@ -14,12 +14,11 @@ from shmguard.linux.taskstats import Exit
 from shmguard.model import records
 from shmguard.model.census import Census
 from shmguard.model.gauge import Gauge
-from shmguard.model.incident import Incident
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, HOST, NAMES_SHOWN, Mount, MountId, Process, Segment
 from shmguard.policy import grow, leftovers
 from shmguard.policy import space as rules
-from shmguard.policy.conditions import Problems
 from shmguard.service.census import WALK_SECONDS, Censuses
 from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from shmguard.linux import cgroups, libc, tree
-from shmguard.model.pods import Container
 from shmguard.model.records import Process, Workload
+from shmguard.policy.pods import Container
 from shmguard.watch import runtimes, timed_reads
 
 _RUN_LOG = re.compile(r"[1-9]\d*\.log")  # named for the count of restarts

@@ -9,9 +9,9 @@ from shmguard.config import Config
 from shmguard.logind.countdown import Countdown
 from shmguard.model.census import Census
 from shmguard.model.gauge import Gauge
+from shmguard.model.incident import Conditions
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Guard, Logind, MountId
-from shmguard.policy.conditions import Conditions
 from shmguard.policy.parties import JobsSaved, Parties
 from shmguard.watch.mounts import Found
 

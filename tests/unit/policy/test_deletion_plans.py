@@ -8,7 +8,7 @@ import pytest
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
 from shmguard.model.census import Census, MountCensus, Quiet, Summed
-from shmguard.model.deletion import Sweep, original_name, trees
+from shmguard.model.deletion import Sweep, keeps_file, original_name, trees
 from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.label import Label
 from shmguard.model.order import Order
@@ -25,7 +25,6 @@ from shmguard.model.records import (
 )
 from shmguard.model.segments import SegmentTable, Traits
 from shmguard.policy import reap, sweep
-from shmguard.policy.keep import keeps_file
 from shmguard.policy.orphans import has_ended, is_abandoned
 
 NOW, UID = 1_000_000, 1500

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from shmguard.linux import oom_log
-from shmguard.model.limits import OomReport
 from shmguard.model.records import HOST, Mount, Process, Segment, Stamp, State, Workload
 from shmguard.policy import oom
+from shmguard.policy.oom import OomReport
 
 MIB, GIB = 2**20, 2**30
 POD_CGROUP = "/kubepods/pod0c1e2d3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"

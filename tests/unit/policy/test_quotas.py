@@ -9,7 +9,7 @@ import pytest
 
 from shmguard.config import Config
 from shmguard.linux import quotas, tree
-from shmguard.model.limits import UserQuota
+from shmguard.model.census import UserQuota
 from shmguard.model.records import HOST, Mount, Space
 from shmguard.policy import fitness
 from shmguard.policy import space as rules

@@ -9,7 +9,6 @@ from shmguard.config import Config
 from shmguard.model.census import LeftoverIpc
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Severity
-from shmguard.model.pods import Container
 from shmguard.model.records import (
     HOST,
     IpcObject,
@@ -23,6 +22,7 @@ from shmguard.model.records import (
     Workload,
 )
 from shmguard.policy import ipc_limits, leftovers, pods, space
+from shmguard.policy.pods import Container
 
 MIB = 2**20
 MOUNT = Mount((1, 1, 1), "/dev/shm", HOST, ())
