@@ -83,7 +83,7 @@ def _shortages(job, orphan):
     yield "full", space.running_out(NODE, gauge, tight, Severity.CRITICAL, None, left, Config())
     store = replace(orphan, state=State.HELD, holders=(job,), size=99 * MIB, allocated=63 * MIB)
     gauge.count([store], 1)
-    yield "sparse", space.outrun(NODE, gauge, [store], 1)
+    yield "sparse", space.sparse_filling(NODE, gauge, [store], 1)
     yield (
         "inodes",
         space.running_out(NODE, gauge, tight, None, Severity.CRITICAL, [orphan], Config()),
@@ -97,7 +97,7 @@ def _shortages(job, orphan):
     limited.quotas, limited.summary = [UserQuota(ALICE, 100, 90)], []
     yield "quota", space.quotas(Fake(mounts={1: limited}), Config())
     kill = oom.Kill(OomReport(job.pid, job.comm, "/job", "/job", 2 * MIB, MIB), job, 0, 1)
-    usage = oom.Usage(NODE, after=[orphan])
+    usage = oom.MountUsage(NODE, after=[orphan])
     yield "memory_limit", {0: oom.oom_kill([kill], [usage], finds_mounts=True)}
 
 
@@ -117,7 +117,7 @@ def _bad_mounts():
         "mode_unusual": MountFacts("/dev/shm", NODE, mode=0o777),
         "mounted_over": MountFacts("/dev/shm", NODE, newly_covered=True),
     }.items():
-        yield cause, mounts.bad_mounts([facts])
+        yield cause, mounts.bad_mounts([facts], Config(repair=True))
 
 
 def _exposures(job):

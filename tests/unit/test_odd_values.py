@@ -132,7 +132,7 @@ def judged(draw, job, counted):
     snapshot.judge_mounts(view)
     for group, problems in enumerate(
         (
-            space.outrun(mount, gauge, counted.summary, 1),
+            space.sparse_filling(mount, gauge, counted.summary, 1),
             space.memory_limits(census, CONFIG),
             space.quotas(census, CONFIG),
             leftovers.leaks(census),
@@ -142,7 +142,7 @@ def judged(draw, job, counted):
         view.conditions.update(group, problems)
     limit, shared, *_ = counted.memory[job]
     kill = oom.Kill(OomReport(job.pid, "job", "/job", "/job", limit, shared), job, 0, time.time())
-    usage = oom.Usage(mount, counted.space.size, gauge.peak, [job], after=counted.summary)
+    usage = oom.MountUsage(mount, counted.space.size, gauge.peak, [job], after=counted.summary)
     deaths = space.sigbus(mount, gauge, job), oom.oom_kill([kill], [usage], finds_mounts=True)
     return view, [*view.conditions.active(), *filter(None, deaths)]
 

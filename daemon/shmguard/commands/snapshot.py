@@ -15,7 +15,7 @@ from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Problems
 from shmguard.model.kinds import Kind
 from shmguard.model.records import IpcObject, Logind, Workload
-from shmguard.policy import exposure, grow, ipc_limits, leftovers, mounts, repair, space, stuck
+from shmguard.policy import exposure, grow, ipc_limits, leftovers, mounts, space, stuck
 from shmguard.watch import labels
 from shmguard.watch.census import add_exits, take_census
 from shmguard.watch.exit_checks import ExitChecks
@@ -123,8 +123,8 @@ def _undersized(view: View, census: Census) -> Problems:
 
 
 def judge_mounts(view: View, hidden_devices: Collection[int] = ()) -> None:
-    bad = mounts.bad_mounts(view.found.facts, hidden_devices)
-    view.conditions.update(Kind.BAD_MOUNT, repair.with_offers(view.found.facts, bad, view.config))
+    bad = mounts.bad_mounts(view.found.facts, view.config, hidden_devices)
+    view.conditions.update(Kind.BAD_MOUNT, bad)
     for key, gauge in view.gauges.items():
         counted = view.census.mounts.get(key) if view.census else None
         mount, now, config = view.found.mounts[key], gauge.space, view.config

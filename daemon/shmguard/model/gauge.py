@@ -10,6 +10,7 @@ from shmguard.model.records import Segment, Space
 PEAK_SECONDS = 300
 STEP_SECONDS = 2
 
+_STEPS_KEPT = PEAK_SECONDS // STEP_SECONDS
 _PACE_SECONDS = 10.0
 _PAUSE_SECONDS, _STALLED_SECONDS = 0.5, 3.0  # with no change, before a short or a long rise is over
 _FILL_BYTES_PER_SECOND = 8e9  # more than a few processes can fault in
@@ -42,7 +43,7 @@ class Gauge:
         self.changed_at = self.full_at = self._nearly_full_at = -inf
         self._last_pace = 0.0  # bytes a second, between the last two readings that differed
         self.began = self.read_at = now
-        self._steps: deque[tuple[int, int]] = deque(maxlen=PEAK_SECONDS // STEP_SECONDS)
+        self._steps = deque([space.used], maxlen=_STEPS_KEPT)
         self._recent: deque[tuple[float, int]] = deque([(now, space.used)])
         self.sparse = Sparse(now, space.used)
         self.add(space, now)
@@ -71,14 +72,11 @@ class Gauge:
             self.changed_at, self._last_pace = now, growth / max(now - self.read_at, 0.01)
         if space.size and space.free <= min(space.size // 100, 2**20):
             self.full_at = now
+        if (begun := int(now // STEP_SECONDS - self.read_at // STEP_SECONDS)) > 0:
+            unread = [self._steps[-1]] * min(begun - 1, _STEPS_KEPT)
+            self._steps += [*unread, space.used]
+        self._steps[-1] = max(self._steps[-1], space.used)
         self.space, self.read_at, self.highest = space, now, max(self.highest, space.used)
-        step = int(now // STEP_SECONDS)
-        if self._steps and self._steps[-1][0] == step:
-            self._steps[-1] = step, max(self._steps[-1][1], space.used)
-        else:
-            last, used = self._steps[-1] if self._steps else (step, 0)
-            unread = range(max(last + 1, step - PEAK_SECONDS // STEP_SECONDS), step)
-            self._steps += [*((missed, used) for missed in unread), (step, space.used)]
         if now - self._recent[-1][0] >= 0.1:
             self._recent.append((now, space.used))
             while now - self._recent[0][0] > _PACE_SECONDS:
@@ -100,7 +98,7 @@ class Gauge:
     @property
     def history(self) -> list[int]:
         """The highest usage in each step of the last minutes, oldest first."""
-        return [used for _, used in list(self._steps)]
+        return list(self._steps)
 
     @property
     def peak(self) -> int:
@@ -121,9 +119,8 @@ class Gauge:
         full, and while the rise is that of sparse segments that fit."""
         space, now, (since, lowest) = self.space, self.read_at, self._low
         # A burst is over sooner than a long rise is.
-        stalled = now - self.changed_at > min(
-            _STALLED_SECONDS, max(_PAUSE_SECONDS, self.rising_for)
-        )
+        pause = min(_STALLED_SECONDS, max(_PAUSE_SECONDS, self.rising_for))
+        stalled = now - self.changed_at > pause
         fits = space.used - space.size // 100 <= self.sparse.ceiling <= space.size
         if space.used <= lowest or stalled or fits or space.free <= space.size // 200:
             return None
@@ -132,4 +129,4 @@ class Gauge:
     @property
     def safe_seconds(self) -> float:
         """How long the mount would last under the fastest writers."""
-        return self.space.free / _FILL_BYTES_PER_SECOND if self.space.size else float("inf")
+        return self.space.free / _FILL_BYTES_PER_SECOND if self.space.size else inf

@@ -24,6 +24,14 @@ _BEFORE_FLAGS = {  # these share their flags
     **{runtime: f"{runtime} run " for runtime in ("docker", "podman", "nerdctl")},
     "quadlet": "in its .container file, add PodmanArgs=",
 }
+# By runtime.
+_SET_MEMORY_LIMIT: dict[str | None, str] = {
+    **{runtime: before + "--memory={mib}m" for runtime, before in _BEFORE_FLAGS.items()},
+    "kubernetes": "raise the pod's resources.limits.memory to {mib}Mi",
+    "slurm": "submit the job with --mem={mib}M",
+    "systemd": "set MemoryMax={mib}M in the unit",
+    "ecs": "set the container's memory to {mib} in the task definition",
+}
 
 
 def word(name: str) -> str:
@@ -60,17 +68,9 @@ def _limiter(workload: Workload | None, cgroup: str) -> str | None:
 
 
 def _set_memory_limit(workload: Workload | None, cgroup: str, limit: int) -> str:
-    runtime, mib = _limiter(workload, cgroup), _mib(limit)
-    if runtime == "kubernetes":
-        return f"raise the pod's resources.limits.memory to {mib}Mi"
-    if runtime == "slurm":
-        return f"submit the job with --mem={mib}M"
-    if runtime == "systemd":
-        return f"set MemoryMax={mib}M in the unit"
-    if runtime == "ecs":
-        return f"set the container's memory to {mib} in the task definition"
-    if runtime in _BEFORE_FLAGS:
-        return f"{_BEFORE_FLAGS[runtime]}--memory={mib}m"
+    mib = _mib(limit)
+    if how := _SET_MEMORY_LIMIT.get(_limiter(workload, cgroup)):
+        return how.format(mib=mib)
     if cgroup and not workloads.place(cgroup):  # such as a slice, or all pods together
         return f"raise the limit of cgroup {word(cgroup)} to {mib} MiB"
     return f"raise its memory limit to {mib} MiB"

@@ -19,9 +19,7 @@ class Facts:
     drop_in: bool = False  # the file exists
     intact: bool = False  # and has the guard's text
     marker: bool = False  # the guard has been turned on, even if its drop-in is gone
-    site: bool | None = (
-        None  # RemoveIPC by the files, leaving out the drop-in; None if none sets it
-    )
+    site: bool | None = None  # RemoveIPC by the files but the drop-in; None if none sets it
     site_line: Line | None = None
     on_disk: bool | None = None  # RemoveIPC by all files
     on_disk_line: Line | None = None

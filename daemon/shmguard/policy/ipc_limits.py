@@ -94,5 +94,5 @@ def running_out(
             incident = _near_limit(name, severity, limit, [(i, makers.get(i.id)) for i in own])
             names = {item.name for item in own}
             left = leftovers.in_sysv(one for one in reapable if one.object.name in names)
-            found[name] = leftovers.told_in(incident, left, config)
+            found[name] = leftovers.add_to(incident, left, config)
     return found

@@ -1,8 +1,8 @@
 """Says which bytes ended workloads have left, however lately, and how to free them now."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from shmguard import text
 from shmguard.config import Config
@@ -25,6 +25,8 @@ from shmguard.policy import advice, remedies
 
 _NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
 _NOTABLE_SHARE = 0.1  # of a mount's usage
+
+_Orphan = tuple[str, Process | None, int, int]  # its name, creator and bytes, and how many alike
 
 
 @dataclass
@@ -121,12 +123,12 @@ def command(found: Sequence[Leftover]) -> str:
     return advice.reap(found[0].mount, {one.uid for one in found}, now=True)
 
 
-def matter_in(incident: Incident) -> bool:
+def are_notable_in(incident: Incident) -> bool:
     left = incident.figures.get("ended_bytes") or 0
     return float(left) >= max(_NOTABLE_BYTES, _NOTABLE_SHARE * (incident.size or 0))
 
 
-def told_in(incident: Incident, found: Sequence[Leftover], config: Config) -> Incident:
+def add_to(incident: Incident, found: Sequence[Leftover], config: Config) -> Incident:
     """Adds the leftovers to an incident of too little room. Freeing them becomes its first fix."""
     if not found:
         return incident
@@ -152,31 +154,21 @@ def told_in(incident: Incident, found: Sequence[Leftover], config: Config) -> In
     return remedies.offer(incident, Remedy.RECLAIM, config, f"removed {gone} by itself")
 
 
-class _Orphans(NamedTuple):
-    name: str
-    creator: Process | None
-    size: int
-    number: int = 1
-
-
 def leaks(census: Census) -> Problems:
     """What has been left for longer than leaks.min_age, by mount and owner."""
-    groups: dict[tuple[Mount | None, int], list[_Orphans]] = {}
-    for segment in census.summary:
-        if segment.state is State.ORPHANED:
-            orphan = _Orphans(segment.name, segment.creator, segment.allocated, segment.count)
-            groups.setdefault((segment.mount, segment.uid), []).append(orphan)
+    groups: defaultdict[tuple[Mount | None, int], list[_Orphan]] = defaultdict(list)
+    for one in census.summary:
+        if one.state is State.ORPHANED:
+            groups[one.mount, one.uid].append((one.name, one.creator, one.allocated, one.count))
     for item in census.orphaned_ipc:
-        orphan = _Orphans(item.object.name, item.creator, item.object.size)
-        groups.setdefault((None, item.object.uid), []).append(orphan)
+        groups[None, item.object.uid].append((item.object.name, item.creator, item.object.size, 1))
     found: Problems = {}
     for (mount, uid), orphans in groups.items():
-        size, count = sum(o.size for o in orphans), sum(o.number for o in orphans)
+        names, creators, sizes, counts = zip(*orphans, strict=True)
+        size, count = sum(sizes), sum(counts)
         what = f"{text.plural(count, 'orphaned segment')} ({text.size(size)})"
         where = mount or "SysV shared memory"
-        makers = text.listing(
-            o.creator.workload.in_words for o in orphans if o.creator and o.creator.workload
-        )
+        makers = text.listing(one.workload.in_words for one in creators if one and one.workload)
         why = f"left by {makers}, now ended" if makers else "and no process left"
         found[mount and mount.id, uid] = Incident(
             Kind.LEAK,
@@ -186,7 +178,7 @@ def leaks(census: Census) -> Problems:
             uid=uid,
             mount=mount,
             count=count,
-            segments={one.name: one.creator for one in orphans[:NAMES_KEPT]},
+            segments=dict(zip(names[:NAMES_KEPT], creators, strict=False)),
             summary=f"Another user has {what} in {where}.",
             size=size,
             cause="workload_ended" if makers else "owner_gone",

@@ -3,18 +3,16 @@
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
 
+from shmguard.config import Config
 from shmguard.model.incident import Incident, Problems
-from shmguard.model.kinds import Kind, Severity, row
+from shmguard.model.kinds import Kind, Remedy, Severity, row
 from shmguard.model.records import HOST, Mount, MountFacts
-from shmguard.policy import advice
+from shmguard.policy import advice, remedies
 
 RIGHT_MODE = 0o1777
 
 Fault = tuple[str, Severity, str, str]  # its cause, how bad, what is wrong, the fix
-
-_word = lru_cache(maxsize=16)(advice.word)  # hundreds of mounts are judged as each container starts
 
 
 def is_right_mode(mount: Mount, mode: int) -> bool:
@@ -26,8 +24,20 @@ def is_system_mount(path: str) -> bool:
     return bool(re.fullmatch(r"/|/dev|/sys/.*|/run(/user/.*|/credentials.*|/secrets.*)?", path))
 
 
+def is_repairable(facts: MountFacts) -> bool:
+    """Opening some other directory to everyone is no repair."""
+    mount = facts.mount
+    if mount is None or is_right_mode(mount, facts.mode) or facts.read_only:
+        return False
+    if not mount.whole or facts.filesystem != "tmpfs" or is_system_mount(mount.path):
+        return False
+    # A unit or a desktop sandbox may have asked for a closed one.
+    is_container = mount.scope.startswith(("container:", "pod:"))
+    return mount.scope == HOST or is_container or mount.first_mode == RIGHT_MODE
+
+
 def _faults(facts: MountFacts, held_devices: Collection[int]) -> Iterator[Fault]:
-    path = _word(facts.path)
+    path = advice.word(facts.path)
     mount_it = f"sudo mount -t tmpfs -o mode=1777,nosuid,nodev,strictatime tmpfs {path}"
     if facts.mount is None:
         problem = "is missing, so no job can use shared memory"
@@ -52,10 +62,9 @@ def _faults(facts: MountFacts, held_devices: Collection[int]) -> Iterator[Fault]
             problem, fix = f"is not a mount, and {problem}", mount_it
         if facts.mode & 0o777 != 0o777:
             yield "mode_denies", worst, f"{problem}, so some users cannot use it", fix
-        elif facts.mode & 0o1000:
-            yield "mode_unusual", Severity.WARNING, problem, fix
         else:
-            problem += ". Without the sticky bit, any user can remove another's segments"
+            if not facts.mode & stat.S_ISVTX:
+                problem += ". Without the sticky bit, any user can remove another's segments"
             yield "mode_unusual", Severity.WARNING, problem, fix
     # Some systems boot with two stacked mounts. That harms nobody while the lower one is unused.
     if facts.newly_covered or not facts.covered.isdisjoint(held_devices):
@@ -64,13 +73,15 @@ def _faults(facts: MountFacts, held_devices: Collection[int]) -> Iterator[Fault]
         yield "mounted_over", worst, problem, fix
 
 
-def bad_mounts(all_facts: Iterable[MountFacts], held_devices: Collection[int] = ()) -> Problems:
+def bad_mounts(
+    all_facts: Iterable[MountFacts], config: Config, held_devices: Collection[int] = ()
+) -> Problems:
     """`held_devices` are covered filesystems on which some process still has a file."""
     found: Problems = {}
     for facts in all_facts:
         for cause, severity, problem, fix in _faults(facts, held_devices):
             message = f"{facts.mount or facts.path} {problem}."
-            found[facts.path, facts.mount and facts.mount.scope, cause] = Incident(
+            bad = Incident(
                 Kind.BAD_MOUNT,
                 severity,
                 message,
@@ -81,4 +92,7 @@ def bad_mounts(all_facts: Iterable[MountFacts], held_devices: Collection[int] = 
                 figures={"mode": f"{facts.mode:04o}" if facts.mount else None},
                 forecast=row(Kind.BAD_MOUNT)["causes"][cause].get("forecast"),
             )
+            if cause in ("mode_denies", "mode_unusual") and is_repairable(facts):
+                bad = remedies.offer(bad, Remedy.REPAIR, config, "put the mode back within 2 s")
+            found[facts.path, facts.mount and facts.mount.scope, cause] = bad
     return found

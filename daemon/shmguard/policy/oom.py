@@ -37,7 +37,7 @@ class Kill:
 
 
 @dataclass(frozen=True)
-class Usage:
+class MountUsage:
     """What is known of one watched mount around a kill."""
 
     mount: Mount
@@ -83,11 +83,11 @@ def _bytes(segments: Iterable[Segment]) -> int:
     return sum(segment.allocated for segment in segments)
 
 
-def _is_own(usage: Usage, kill: Kill) -> bool:
+def _is_own(usage: MountUsage, kill: Kill) -> bool:
     return _is_victims(usage.mount.workload, kill.victim)
 
 
-def _seen_bytes(usage: Usage, kill: Kill) -> int:
+def _seen_bytes(usage: MountUsage, kill: Kill) -> int:
     """The most that the job was seen to have on the mount."""
     if _is_own(usage, kill):
         return max(usage.peak, _bytes(usage.after or ()))
@@ -100,7 +100,7 @@ def _may_have_been_missed(kill: Kill) -> bool:
     return has_own_mount and kill.ended - kill.began < _UNSEEN_SECONDS
 
 
-def _is_suspect(usage: Usage, kill: Kill) -> bool:
+def _is_suspect(usage: MountUsage, kill: Kill) -> bool:
     notable = NOTABLE_SHARE * kill.report.limit
     if 0 < usage.size < notable or usage.peak + _UNSEEN_BYTES < notable:
         return False  # the shared memory was elsewhere
@@ -116,24 +116,24 @@ def _is_suspect(usage: Usage, kill: Kill) -> bool:
     return _seen_bytes(usage, kill) >= kill.report.shared / 2
 
 
-def _blamed(kill: Kill, usages: Sequence[Usage], finds_mounts: bool) -> Usage | None:
+def _blamed(kill: Kill, usages: Sequence[MountUsage], finds_mounts: bool) -> MountUsage | None:
     if suspects := [usage for usage in usages if _is_suspect(usage, kill)]:
         return max(suspects, key=lambda usage: _seen_bytes(usage, kill))
     workload, was_found = kill.victim.workload, any(_is_own(usage, kill) for usage in usages)
     if workload and finds_mounts and not was_found and _may_have_been_missed(kill):
-        return Usage(Mount((0, 0, 0), DEV_SHM, workload.name, (), workload))
+        return MountUsage(Mount((0, 0, 0), DEV_SHM, workload.name, (), workload))
     return None
 
 
-def _as_seen(victim: Process, usage: Usage) -> Workload | None:
+def _as_seen(victim: Process, usage: MountUsage) -> Workload | None:
     """The kernel's report has only a cgroup's path. More was read while the workload ran."""
     seen = usage.mount.workload, *(creator.workload for creator in usage.creators)
     return next((one for one in seen if _is_victims(one, victim)), victim.workload)
 
 
-def _what_is_left(usage: Usage, left: Sequence[Segment]) -> str:
+def _what_is_left(usage: MountUsage, left: Sequence[Segment]) -> str:
     workload = usage.mount.workload
-    if workload and workload.runtime == "kubernetes":
+    if workload and workload.is_pod:
         return (
             "Files there outlive the kill and a restart of the container, and count against the "
             "pod's limit until they are removed or the pod ends."
@@ -148,7 +148,7 @@ def _what_is_left(usage: Usage, left: Sequence[Segment]) -> str:
     return f"Its files there outlive the kill, and use {size} until they are removed."
 
 
-def _advice(kill: Kill, usage: Usage) -> str:
+def _advice(kill: Kill, usage: MountUsage) -> str:
     report, workload = kill.report, kill.victim.workload
     if usage.mount.scope != HOST and 0 < usage.size < 2 * report.shared:
         mount = replace(usage.mount, memory_limit=report.limit, limited=report.limited)
@@ -158,7 +158,7 @@ def _advice(kill: Kill, usage: Usage) -> str:
 
 
 def oom_kill(
-    kills: Sequence[Kill], usages: Sequence[Usage], *, finds_mounts: bool
+    kills: Sequence[Kill], usages: Sequence[MountUsage], *, finds_mounts: bool
 ) -> Incident | None:
     """For one workload's kills. `finds_mounts` is False if only named directories are watched."""
     kill, report = kills[0], kills[0].report

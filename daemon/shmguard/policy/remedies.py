@@ -21,7 +21,7 @@ def is_excluded(workload: Workload | None, config: Config) -> bool:
     if workload is None:
         return False
     # A pod has its mount before it has any image.
-    image = None if workload.runtime == "kubernetes" else workload.image
+    image = None if workload.is_pod else workload.image
     names = list(filter(None, (workload.name, workload.known_as, image)))
     for pattern in reversed(config.remedies_exclude):
         if any(fnmatchcase(name, pattern.removeprefix("!")) for name in names):

@@ -1,31 +1,15 @@
-"""Rules for putting a mount's mode back, and for when to stop."""
+"""Says that a mount's mode was put back, and when to stop doing so."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shmguard import text
-from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.incident import Incident, Problems
+from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
-from shmguard.model.records import HOST, MountFacts, Process
-from shmguard.policy import remedies
-from shmguard.policy.mounts import RIGHT_MODE, is_right_mode, is_system_mount
+from shmguard.model.records import MountFacts, Process
 
 MOST_REPAIRS = 3
 CALM_SECONDS = 600.0
-
-
-def is_wanted(facts: MountFacts) -> bool:
-    """Opening some other directory to everyone is no repair."""
-    mount = facts.mount
-    if mount is None or is_right_mode(mount, facts.mode) or facts.read_only:
-        return False
-    if not mount.whole or facts.filesystem != "tmpfs" or is_system_mount(mount.path):
-        return False
-    # A unit or a desktop sandbox may have asked for a closed one.
-    is_container = mount.scope.startswith(("container:", "pod:"))
-    return mount.scope == HOST or is_container or mount.first_mode == RIGHT_MODE
 
 
 @dataclass
@@ -44,17 +28,6 @@ class RecentRepairs:
         if not self.given_up:
             self.repairs.append(now)
         return not self.given_up
-
-
-def with_offers(all_facts: Iterable[MountFacts], found: Problems, config: Config) -> Problems:
-    """Adds the offer to each `bad_mount` that a repair would end."""
-    wanted = {facts.mount for facts in all_facts if is_wanted(facts)}
-    return {
-        key: remedies.offer(one, Remedy.REPAIR, config, "put the mode back within 2 s")
-        if one.mount in wanted and one.cause in ("mode_denies", "mode_unusual")
-        else one
-        for key, one in found.items()
-    }
 
 
 def _who(actor: Process | None) -> wording.Parts:

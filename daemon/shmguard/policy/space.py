@@ -9,7 +9,7 @@ from shmguard.model.census import Census, Memory, MountCensus, UserQuota, total_
 from shmguard.model.gauge import Gauge, is_sparse
 from shmguard.model.incident import Incident, Party, Problems
 from shmguard.model.kinds import Kind, Severity
-from shmguard.model.records import Mount, Process, Segment, Space, State
+from shmguard.model.records import NAMES_SHOWN, Mount, Process, Segment, Space, State
 from shmguard.policy import advice, leftovers
 
 NCCL_BUFFER_BYTES = 9_637_888
@@ -39,17 +39,12 @@ def level(
     return None
 
 
-def refuses_nccl(space: Space, margin: int = 0) -> bool:
-    """A mount that could never hold a buffer is not there for NCCL."""
-    return space.size >= NCCL_BUFFER_BYTES and space.free < NCCL_BUFFER_BYTES + margin
-
-
 def bytes_level(space: Space, before: Severity | None, config: Config) -> Severity | None:
+    found = level(space.used, space.size, before, config.space_warning, config.space_critical)
     margin = min(2**20, (space.size - NCCL_BUFFER_BYTES) // 2) if before else 0
-    tight = Severity.WARNING if refuses_nccl(space, margin) else None
-    return (
-        level(space.used, space.size, before, config.space_warning, config.space_critical) or tight
-    )
+    # A mount that could never hold a buffer is not there for NCCL.
+    refuses_nccl = space.size >= NCCL_BUFFER_BYTES and space.free < NCCL_BUFFER_BYTES + margin
+    return found or (Severity.WARNING if refuses_nccl else None)
 
 
 def inodes_level(space: Space, before: Severity | None, config: Config) -> Severity | None:
@@ -90,7 +85,7 @@ def unknown_bytes(space: Space, segments: Iterable[Segment]) -> int:
 def with_leftovers(
     incident: Incident, used: int, segments: Iterable[Segment], config: Config
 ) -> Incident:
-    return leftovers.told_in(incident, leftovers.notable(leftovers.among(segments), used), config)
+    return leftovers.add_to(incident, leftovers.notable(leftovers.among(segments), used), config)
 
 
 def _seconds_left(severity: Severity, space: Space, gauge: Gauge) -> float | None:
@@ -129,7 +124,7 @@ def _space_low(
         advice.enlarge(mount, gauge.highest, space.size),
         uid=_sole_user(mount, (segment.uid for segment in segments)),
         mount=mount,
-        segments={s.name: s.creator for s in _largest(segments)[:20]},
+        segments={s.name: s.creator for s in _largest(segments)[:NAMES_SHOWN]},
         victims=_holders(segments),
         filler=_filler(segments),
         summary=summary,
@@ -186,7 +181,7 @@ def running_out(
     return found
 
 
-def outrun(mount: Mount, gauge: Gauge, segments: Sequence[Segment], now: float) -> Problems:
+def sparse_filling(mount: Mount, gauge: Gauge, segments: Sequence[Segment], now: float) -> Problems:
     """Sparse segments that are being filled, and do not fit. Most such promises are never used."""
     space, sparse = gauge.space, gauge.sparse
     holes = sparse.holes - max(0, space.used - sparse.total)  # it has gone on since the count
@@ -211,7 +206,7 @@ def outrun(mount: Mount, gauge: Gauge, segments: Sequence[Segment], now: float) 
         f"{text.size(needed)}: {advice.resize(mount, advice.recommended_gib(needed // 2 + 1))}",
         uid=_sole_user(mount, (segment.uid for segment in growing)),
         mount=mount,
-        segments={segment.name: segment.creator for segment in growing[:20]},
+        segments={segment.name: segment.creator for segment in growing[:NAMES_SHOWN]},
         victims=_holders(growing),
         summary=summary,
         size=space.used,

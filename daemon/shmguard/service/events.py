@@ -10,9 +10,8 @@ from shmguard.linux.taskstats import Exit
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import HOST, Mount
-from shmguard.policy import mounts as mount_rules
-from shmguard.policy import repair
 from shmguard.policy.exposure import is_purgeable
+from shmguard.policy.mounts import bad_mounts
 from shmguard.service.census import Censuses
 from shmguard.service.duties import Alarm
 from shmguard.service.lives import Lives
@@ -199,7 +198,7 @@ class Events:
             self._censuses.note_change()
 
     def judge_mounts(self) -> None:
-        view, facts = self._view, self._view.found.facts
-        found = mount_rules.bad_mounts(facts, view.census.hidden_devices if view.census else ())
-        found = repair.with_offers(facts, found, view.config)
+        view = self._view
+        hidden = view.census.hidden_devices if view.census else ()
+        found = bad_mounts(view.found.facts, view.config, hidden)
         self._node.reporter.set_problems(Kind.BAD_MOUNT, found)

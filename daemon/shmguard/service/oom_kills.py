@@ -46,10 +46,12 @@ def _segments(census: Census | None, mount_id: MountId) -> Sequence[Segment] | N
     return census.mounts[mount_id].summary if census and mount_id in census.mounts else None
 
 
-def _usages(scene: _Scene, before: Census | None, after: Census | None) -> Iterator[rules.Usage]:
+def _usages(
+    scene: _Scene, before: Census | None, after: Census | None
+) -> Iterator[rules.MountUsage]:
     for key, index in scene.indexes.items():
         if gauge := scene.gauges.get(key):
-            yield rules.Usage(
+            yield rules.MountUsage(
                 index.mount,
                 gauge.space.size,
                 gauge.peak,

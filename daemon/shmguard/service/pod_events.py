@@ -48,7 +48,7 @@ class PodEvents:
 
     def take(self, incident: Incident) -> None:
         workloads = incident.workloads if self._view.config.pod_events else []
-        pods = [one for one in workloads if one.runtime == "kubernetes"]
+        pods = [one for one in workloads if one.is_pod]
         if not pods or not (finding := Finding.of(incident)).is_for_owners:
             return
         for pod in pods:

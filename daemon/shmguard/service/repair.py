@@ -17,7 +17,7 @@ from shmguard.linux.fanotify import Fanotify
 from shmguard.model.records import HOST, Mount, MountFacts, MountId, Process
 from shmguard.policy import remedies
 from shmguard.policy import repair as rules
-from shmguard.policy.mounts import is_right_mode
+from shmguard.policy.mounts import is_repairable, is_right_mode
 from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick
 from shmguard.service.node import Node
 from shmguard.watch.ownership import Ownership
@@ -32,7 +32,7 @@ class _Watch:
         self.key: bytes | None = None  # that its events carry. With none, it is polled
         self.due = True
         self.actors: deque[Process] = deque(maxlen=_MOST_ACTORS)
-        self.contest = rules.RecentRepairs()
+        self.recent = rules.RecentRepairs()
 
 
 class Repair:
@@ -102,7 +102,7 @@ class Repair:
             now = replace(facts, mode=stat.S_IMODE(status.st_mode))
             # The others can only have changed its times.
             able = [one for one in actors if one.uid in (0, status.st_uid)]
-            repaired = self._repair(mount, now, fd, watch.contest, able[-1] if able else None)
+            repaired = self._repair(mount, now, fd, watch.recent, able[-1] if able else None)
         is_right = repaired or is_right_mode(mount, now.mode)
         if is_right != is_right_mode(mount, facts.mode):
             self._look_again(mount.id)  # for `bad_mount` to begin or end
@@ -113,22 +113,22 @@ class Repair:
         mount: Mount,
         facts: MountFacts,
         fd: int,
-        contest: rules.RecentRepairs,
+        recent: rules.RecentRepairs,
         by: Process | None,
     ) -> bool:
         config, now, workload = self._view.config, clock.now(), mount.workload
-        if not rules.is_wanted(facts) or os.fstatvfs(fd).f_flag & os.ST_RDONLY:
+        if not is_repairable(facts) or os.fstatvfs(fd).f_flag & os.ST_RDONLY:
             return False
         if remedies.is_name_awaited(workload, config) or remedies.is_excluded(workload, config):
             return False
         if mount.scope != HOST and not self._ownership.is_workloads_own(mount, fd, or_volume=True):
             return False
-        had_given_up = contest.given_up
+        had_given_up = recent.given_up
         # Users' own mounts outside any container count as one user's: they may have many uids.
         user = (workload.owner or (_ANY_USER if os.fstat(fd).st_uid else 0)) if workload else 0
         if not (had_given_up or self._allowance.take(user)):
             return False
-        if contest.may_repair(now):
+        if recent.may_repair(now):
             trail = self._node.reporter.trail("remedies.repair", hurried=True)
             return act.repair(facts, by, fd, trail)
         if not had_given_up:

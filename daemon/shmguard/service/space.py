@@ -67,7 +67,7 @@ class _Watch:
 
 
 def _blames_leftovers(found: Problems) -> bool:
-    return "bytes" in found and leftovers.matter_in(found["bytes"])
+    return "bytes" in found and leftovers.are_notable_in(found["bytes"])
 
 
 class Space:
@@ -223,7 +223,7 @@ class Space:
                 watch.segments = count.segments
             return
         watch.gauge.count(count.segments, count.began)
-        found = rules.outrun(watch.mount, watch.gauge, count.segments, clock.now())
+        found = rules.sparse_filling(watch.mount, watch.gauge, count.segments, clock.now())
         self._set_problems(rules.SPARSE, watch, found)
         if watch.risen or watch.level.bytes or watch.level.inodes:
             watch.segments, watch.segments_at = count.segments, count.began

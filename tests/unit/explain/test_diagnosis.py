@@ -93,7 +93,7 @@ def sigbus(victim=TRAINER, mount=NODE):
 
 
 def fault(mount=NODE, **facts):
-    (incident,) = mounts.bad_mounts([MountFacts("/dev/shm", mount, **facts)]).values()
+    (incident,) = mounts.bad_mounts([MountFacts("/dev/shm", mount, **facts)], Config()).values()
     return replace(incident, time=THEN)
 
 
@@ -401,7 +401,7 @@ def test_a_purge_that_hit_another_job_is_no_cause_for_one_that_had_only_left_a_f
 
 def left_by(name):
     left = leftovers.Leftover(NODE, Workload(name), ALICE, reapable=True, size=60 * MIB)
-    return leftovers.told_in(filled(63 * MIB, Severity.CRITICAL), [left], Config())
+    return leftovers.add_to(filled(63 * MIB, Severity.CRITICAL), [left], Config())
 
 
 @pytest.mark.parametrize("uid", [ALICE, None])

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from shmguard.cli import shmguard
+from shmguard.config import Config
 from shmguard.model.records import HOST, Mount, MountFacts, Space, Workload
 from shmguard.policy import advice, fitness, mounts
 from shmguard.watch.named import checked_paths
@@ -30,7 +31,7 @@ def test_no_text_suggests_applying_every_repair():
 
 def test_advice_for_a_private_mount_has_no_command_that_would_hit_the_hosts():
     facts = MountFacts("/dev/shm", PRIVATE, 0o755, read_only=True, filesystem="ramfs")
-    texts = [one.advice for one in mounts.bad_mounts([facts]).values()]
+    texts = [one.advice for one in mounts.bad_mounts([facts], Config()).values()]
     texts += [one["advice"] for one in fitness.need(PRIVATE, Space(1, 1, 1, 1), 2, None)]
     texts.append(advice.more_inodes(PRIVATE, 10))
     assert len(texts) == 5

@@ -7,7 +7,7 @@ from shmguard.config import Config
 from shmguard.model.gauge import Gauge
 from shmguard.model.label import Label
 from shmguard.model.records import HOST, Mount, MountFacts, Process, Space, Workload
-from shmguard.policy import grow, remedies, repair, space
+from shmguard.policy import grow, mounts, remedies, repair, space
 
 MIB, GIB = 2**20, 2**30
 RAM = 100 * GIB
@@ -119,7 +119,7 @@ def test_one_user_cannot_flood_the_trail_or_use_up_anothers_share(monkeypatch):
 )
 def test_what_is_repaired(mount, facts, wanted):
     facts = {"mode": 0o755, "filesystem": "tmpfs", **facts}
-    assert repair.is_wanted(MountFacts(mount.path, mount, **facts)) == wanted
+    assert mounts.is_repairable(MountFacts(mount.path, mount, **facts)) == wanted
 
 
 def test_repairs_stop_in_a_contest_and_resume_after_a_calm():

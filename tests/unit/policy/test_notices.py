@@ -78,7 +78,7 @@ def test_a_job_that_filled_the_mount_is_not_told_that_ended_jobs_did(kind, reapa
         left = [
             leftovers.Leftover(plain.mount, Workload(name), ALICE, one, 2**25) for one in reapable
         ]
-        return leftovers.told_in(plain, left, Config())
+        return leftovers.add_to(plain, left, Config())
 
     assert told(left_by(JOB)) == told(plain)
     (one,) = told(left_by("slurm:7"))

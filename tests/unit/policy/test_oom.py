@@ -81,7 +81,7 @@ def judge(*usages, kill=KILL, finds_mounts=True):
 
 
 def test_a_pod_is_told_to_raise_the_size_that_the_kubelet_capped_and_its_limit():
-    incident = judge(oom.Usage(NODE, GIB), oom.Usage(OWN, 200 * MIB, 190 * MIB, after=[]))
+    incident = judge(oom.MountUsage(NODE, GIB), oom.MountUsage(OWN, 200 * MIB, 190 * MIB, after=[]))
     assert (incident.mount, incident.inferred) == (OWN, False)
     assert "outlive the kill and a restart" in incident.to_json()["message"]
     assert "sizeLimit: 1Gi" in incident.advice
@@ -90,7 +90,7 @@ def test_a_pod_is_told_to_raise_the_size_that_the_kubelet_capped_and_its_limit()
 
 def test_unlinked_segments_are_not_said_to_outlive_the_kill():
     before = [segment(150 * MIB, state=State.UNLINKED)]
-    incident = judge(oom.Usage(NODE, GIB, before=before, after=[]))
+    incident = judge(oom.MountUsage(NODE, GIB, before=before, after=[]))
     assert incident.to_json()["message"].endswith(
         "shared memory, mostly in /dev/shm. It has left no file there."
     )
@@ -98,7 +98,7 @@ def test_unlinked_segments_are_not_said_to_outlive_the_kill():
 
 def test_a_limit_above_the_workload_is_named_as_such():
     kill = replace(KILL, report=REPORT._replace(limited="/kubepods"))
-    assert "cgroup /kubepods" in judge(oom.Usage(OWN, GIB, 190 * MIB), kill=kill).advice
+    assert "cgroup /kubepods" in judge(oom.MountUsage(OWN, GIB, 190 * MIB), kill=kill).advice
 
 
 @pytest.mark.parametrize(("owner", "is_blamed"), [(1500, True), (0, False)])
@@ -106,27 +106,27 @@ def test_a_user_who_copies_a_containers_id_cannot_pin_a_kill_on_it(owner, is_bla
     scope = "container:aaaaaaaaaaaa"
     mount = replace(OWN, scope=scope, workload=Workload(scope, 7, "docker", owner=owner))
     victim = replace(VICTIM, workload=Workload(scope, None, "docker", owner=1500))
-    usage = oom.Usage(mount, GIB, 190 * MIB, [Process(9, workload=mount.workload)])
+    usage = oom.MountUsage(mount, GIB, 190 * MIB, [Process(9, workload=mount.workload)])
     assert bool(judge(usage, kill=replace(KILL, victim=victim))) == is_blamed
 
 
 def test_a_mount_that_was_never_found_is_a_guess_and_only_for_a_young_container():
     young = replace(KILL, began=1999)
-    incident = judge(oom.Usage(NODE, GIB), kill=young)
+    incident = judge(oom.MountUsage(NODE, GIB), kill=young)
     assert (incident.mount.scope, incident.inferred) == (POD.name, True)
     assert "probably" in incident.to_json()["message"]
-    assert judge(oom.Usage(NODE, GIB)) is None
-    assert judge(oom.Usage(NODE, GIB), kill=young, finds_mounts=False) is None
+    assert judge(oom.MountUsage(NODE, GIB)) is None
+    assert judge(oom.MountUsage(NODE, GIB), kill=young, finds_mounts=False) is None
 
 
 def test_a_mount_that_was_watched_before_the_victim_began_has_missed_nothing():
     young = replace(KILL, began=1999)
-    assert judge(oom.Usage(OWN, GIB, watched_since=1998), kill=young) is None
-    assert judge(oom.Usage(OWN, GIB, watched_since=1999.5), kill=young).inferred
+    assert judge(oom.MountUsage(OWN, GIB, watched_since=1998), kill=young) is None
+    assert judge(oom.MountUsage(OWN, GIB, watched_since=1999.5), kill=young).inferred
 
 
 def test_a_full_mount_that_held_less_than_half_is_stated_as_a_part():
-    incident = judge(oom.Usage(OWN, 64 * MIB, 64 * MIB))
+    incident = judge(oom.MountUsage(OWN, 64 * MIB, 64 * MIB))
     assert not incident.inferred
     assert "at least 64.0 MiB of it in /dev/shm" in incident.to_json()["message"]
 
@@ -134,13 +134,15 @@ def test_a_full_mount_that_held_less_than_half_is_stated_as_a_part():
 @pytest.mark.parametrize(
     ("usage", "limit", "shared"),
     [
-        (oom.Usage(OWN, GIB, 49 * MIB), 200 * MIB, 49 * MIB),
-        (oom.Usage(OWN, 64 * MIB, 64 * MIB), GIB, GIB),
-        (oom.Usage(OWN, 64 * GIB, 10 * MIB, [VICTIM]), 64 * GIB, 60 * GIB),
-        (oom.Usage(OWN, GIB, 0), GIB, GIB),
-        (oom.Usage(OWN, 64 * MIB, 0, [VICTIM]), 200 * MIB, 198 * MIB),
+        (oom.MountUsage(OWN, GIB, 49 * MIB), 200 * MIB, 49 * MIB),
+        (oom.MountUsage(OWN, 64 * MIB, 64 * MIB), GIB, GIB),
+        (oom.MountUsage(OWN, 64 * GIB, 10 * MIB, [VICTIM]), 64 * GIB, 60 * GIB),
+        (oom.MountUsage(OWN, GIB, 0), GIB, GIB),
+        (oom.MountUsage(OWN, 64 * MIB, 0, [VICTIM]), 200 * MIB, 198 * MIB),
         (
-            oom.Usage(NODE, GIB, GIB, after=[segment(GIB, Process(9, workload=Workload("a")))]),
+            oom.MountUsage(
+                NODE, GIB, GIB, after=[segment(GIB, Process(9, workload=Workload("a")))]
+            ),
             GIB,
             GIB,
         ),

@@ -75,15 +75,15 @@ def test_a_sparse_store_that_fits_is_never_about_to_fill_the_mount(promised, fit
         gauge.add(reading(percent), second)
         gauge.count(segments, second)
         assert (gauge.seconds_until_full is None) is fits
-        assert bool(space.outrun(MOUNT, gauge, segments, second)) is not fits
-    assert space.outrun(MOUNT, gauge, segments, 100) == {}  # it has stopped growing
+        assert bool(space.sparse_filling(MOUNT, gauge, segments, second)) is not fits
+    assert space.sparse_filling(MOUNT, gauge, segments, 100) == {}  # it has stopped growing
 
 
 def test_a_sparse_store_that_was_there_before_the_daemon_is_not_taken_for_growing():
     gauge = gauge_after(50, 50)
     segments = [replace(FILE, holders=(Process(1),), size=2000 * MIB, allocated=500 * MIB)]
     gauge.count(segments, 1)
-    assert space.outrun(MOUNT, gauge, segments, 1) == {}
+    assert space.sparse_filling(MOUNT, gauge, segments, 1) == {}
 
 
 def test_what_a_sparse_store_needs_does_not_count_its_latest_growth_twice():
@@ -91,9 +91,11 @@ def test_what_a_sparse_store_needs_does_not_count_its_latest_growth_twice():
     segments = [replace(store, allocated=500 * MIB)]
     gauge.count(segments, 1)
     gauge.add(reading(90), 2)
-    assert "room for 1.2 GiB" in space.outrun(MOUNT, gauge, segments, 2)[space.SPARSE].advice
+    assert (
+        "room for 1.2 GiB" in space.sparse_filling(MOUNT, gauge, segments, 2)[space.SPARSE].advice
+    )
     gauge.add(reading(100), 3)
-    assert space.outrun(MOUNT, gauge, segments, 3) == {}  # it is full, which says more
+    assert space.sparse_filling(MOUNT, gauge, segments, 3) == {}  # it is full, which says more
 
 
 def test_nobody_is_named_who_uses_less_than_the_unknown_part():
