@@ -102,7 +102,7 @@ def _shortages(job, orphan):
 
 
 def _ipc_limits(job):
-    for name, resource in ipc_limits.RESOURCES.items():
+    for name, resource in ipc_limits.LIMITED.items():
         item = IpcObject(resource.kind, 1, "", ALICE, ALICE, 1, (0,), semaphores=1, reserved=1)
         left = [LeftoverIpc(item, job, ended=True)]
         yield name, ipc_limits.running_out([item], {name: 1}, Config(), reapable=left)

@@ -128,7 +128,7 @@ def judged(draw, job, counted):
     gauge.count(counted.summary, 1)
     view = View(CONFIG, Found({mount.id: mount}, (), ()), {mount.id: gauge}, census)
     view.backend = "fanotify"
-    view.ipc_limits = {name: draw(COUNTS) for name in ipc_limits.RESOURCES}
+    view.ipc_limits = {name: draw(COUNTS) for name in ipc_limits.LIMITED}
     snapshot.judge_mounts(view)
     for group, problems in enumerate(
         (

@@ -11,6 +11,7 @@ from functools import cache
 
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import IpcObject
+from shmguard.policy.ipc_limits import LIMITED
 
 MQUEUE_DIR = "/dev/mqueue"
 IPC_RMID = 0
@@ -96,35 +97,13 @@ def are_none() -> bool:
 
 
 def limits() -> dict[str, int]:
-    """The kernel's limits, by the names that `usage` uses."""
     found = {}
-    for resource, sysctl, column, unit in (
-        ("shm_segments", "kernel/shmmni", 0, 1),
-        ("shm_bytes", "kernel/shmall", 0, os.sysconf("SC_PAGE_SIZE")),
-        ("semaphore_sets", "kernel/sem", 3, 1),
-        ("semaphores", "kernel/sem", 1, 1),
-        ("sysv_queues", "kernel/msgmni", 0, 1),
-        ("posix_queues", "fs/mqueue/queues_max", 0, 1),
-    ):
+    for name, resource in LIMITED.items():
+        path = "/proc/sys/" + str(resource.sysctl).replace(".", "/")
+        unit = os.sysconf("SC_PAGE_SIZE") if name == "shm_bytes" else 1
         with contextlib.suppress(OSError):
-            found[resource] = int(procfs.read(f"/proc/sys/{sysctl}").split()[column]) * unit
+            found[name] = int(procfs.read(path).split()[resource.column]) * unit
     return found
-
-
-def usage(present: list[IpcObject]) -> dict[str, int]:
-    shm, sem, msg, mqueue = (
-        [item for item in present if item.kind == kind] for kind in ("shm", "sem", "msg", "mqueue")
-    )
-    return {
-        "shm_segments": len(shm),
-        "shm_bytes": sum(item.reserved for item in shm),
-        "semaphore_sets": len(sem),
-        "semaphores": sum(item.semaphores for item in sem),
-        "sysv_queues": len(msg),
-        "sysv_queue_bytes": sum(item.size for item in msg),
-        "posix_queues": len(mqueue),
-        "posix_queue_bytes": sum(item.size for item in mqueue),
-    }
 
 
 def _ask(item: IpcObject, command: int, most: int) -> Iterator[int]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from shmguard import text
@@ -17,38 +19,38 @@ from shmguard.policy import leftovers, space
 class Resource(NamedTuple):
     kind: str  # of the objects that use it
     words: str
-    sysctl: str
+    sysctl: str | None  # that limits it
     amount: Callable[[IpcObject], int] = lambda _: 1
-    place: str = ""  # among that sysctl's numbers
+    column: int = 0  # among that sysctl's numbers
+
+    def used_by(self, objects: Iterable[IpcObject]) -> int:
+        return sum(self.amount(item) for item in objects if item.kind == self.kind)
 
 
 RESOURCES = {
     "shm_segments": Resource("shm", "SysV segments", "kernel.shmmni"),
-    "shm_bytes": Resource(
-        "shm", "of SysV shared memory", "kernel.shmall", lambda one: one.reserved, " (in pages)"
-    ),
-    "semaphore_sets": Resource("sem", "semaphore sets", "kernel.sem", place=" (its 4th number)"),
-    "semaphores": Resource(
-        "sem", "semaphores", "kernel.sem", lambda one: one.semaphores, " (its 2nd number)"
-    ),
+    "shm_bytes": Resource("shm", "of SysV shared memory", "kernel.shmall", attrgetter("reserved")),
+    "semaphore_sets": Resource("sem", "semaphore sets", "kernel.sem", column=3),
+    "semaphores": Resource("sem", "semaphores", "kernel.sem", attrgetter("semaphores"), column=1),
     "sysv_queues": Resource("msg", "SysV queues", "kernel.msgmni"),
+    "sysv_queue_bytes": Resource("msg", "in SysV queues", None, attrgetter("size")),
     "posix_queues": Resource("mqueue", "POSIX queues", "fs.mqueue.queues_max"),
+    "posix_queue_bytes": Resource("mqueue", "in POSIX queues", None, attrgetter("size")),
 }
+LIMITED = {name: resource for name, resource in RESOURCES.items() if resource.sysctl}
+_PLACES = {1: " (its 2nd number)", 3: " (its 4th number)"}
 
 
 def _near_limit(
-    name: str,
-    severity: Severity,
-    limit: int,
-    made: Sequence[tuple[IpcObject, Process | None]],
+    name: str, severity: Severity, limit: int, made: Mapping[IpcObject, Process | None]
 ) -> Incident:
     resource, by_owner, by_uid = RESOURCES[name], Counter[wording.Named](), Counter[int]()
-    for item, creator in made:
-        by_owner[wording.user(item.uid, creator.workload if creator else None)] += resource.amount(
-            item
-        )
-        by_uid[item.uid] += resource.amount(item)
+    for item, creator in made.items():
+        amount = resource.amount(item)
+        by_owner[wording.user(item.uid, creator.workload if creator else None)] += amount
+        by_uid[item.uid] += amount
     used, owner = by_uid.total(), by_uid.most_common(1)[0][0]
+    place = " (in pages)" if name == "shm_bytes" else _PLACES.get(resource.column, "")
     show: Callable[[int], str] = text.size if name.endswith("_bytes") else str
     summary = (
         f"{show(used)} of the kernel's {show(limit)} {resource.words} are in use "
@@ -61,9 +63,9 @@ def _near_limit(
         severity,
         [summary, *wording.largest("Most belong to", by_owner, show)],
         f"`{lists}` lists them, and {removes} removes those that their owner no longer needs. "
-        f"Or raise the sysctl {resource.sysctl}{resource.place}.",
+        f"Or raise the sysctl {resource.sysctl}{place}.",
         count=len(made),
-        segments={item.name: creator for item, creator in made[:NAMES_SHOWN]},
+        segments={item.name: creator for item, creator in islice(made.items(), NAMES_SHOWN)},
         summary=f"{summary} Most belong to user {owner}.",  # which ipcs shows to anyone
         cause=name,
         figures={"used": used, "limit": limit, "sysctl": resource.sysctl, "owner_uid": owner},
@@ -83,16 +85,13 @@ def running_out(
     """`creators` are those of SysV segments. `active` problems end only well below their level."""
     before = {one.cause: one.severity for one in active if one.kind is Kind.IPC_LIMIT}
     found: Problems = {}
+    warning = config.space_warning
     for name, limit in limits.items():
         resource = RESOURCES[name]
-        own = [item for item in objects if item.kind == resource.kind]
-        used = sum(map(resource.amount, own))
-        if own and (
-            severity := space.level(used, limit, before.get(name), config.space_warning, 1)
-        ):
-            makers = (creators or {}) if resource.kind == "shm" else {}
-            incident = _near_limit(name, severity, limit, [(i, makers.get(i.id)) for i in own])
-            names = {item.name for item in own}
+        used, makers = resource.used_by(objects), (resource.kind == "shm" and creators) or {}
+        if used and (severity := space.level(used, limit, before.get(name), warning, 1)):
+            made = {item: makers.get(item.id) for item in objects if item.kind == resource.kind}
+            names = {item.name for item in made}
             left = leftovers.in_sysv(one for one in reapable if one.object.name in names)
-            found[name] = leftovers.add_to(incident, left, config)
+            found[name] = leftovers.add_to(_near_limit(name, severity, limit, made), left, config)
     return found

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
 
 from shmguard import __version__, clock, text
-from shmguard.linux import ipc
 from shmguard.model import wording
 from shmguard.model.census import REST, MountCensus, total_by
 from shmguard.model.gauge import STEP_SECONDS, Gauge
 from shmguard.model.records import Json, Mount, MountId, Segment, State, label_json
 from shmguard.model.segments import Traits
 from shmguard.policy import advice, leftovers
+from shmguard.policy.ipc_limits import RESOURCES
 from shmguard.policy.space import bytes_level
 from shmguard.publish.history import Peak
 from shmguard.watch.view import View
@@ -188,8 +188,11 @@ def guard(view: View) -> Json:
 
 
 def ipc_usage(view: View) -> list[Json]:
-    usage, limits = ipc.usage(view.census.ipc) if view.census else {}, view.ipc_limits
-    return [{"resource": name, "used": n, "limit": limits.get(name)} for name, n in usage.items()]
+    return [
+        {"resource": name, "used": one.used_by(view.census.ipc), "limit": view.ipc_limits.get(name)}
+        for name, one in RESOURCES.items()
+        if view.census
+    ]
 
 
 def age(view: View) -> Json:
