@@ -22,7 +22,6 @@ from shmguard.logind.pending import PROPERTIES, pending_edits
 from shmguard.model.records import Guard, Logind
 from shmguard.paths import RUN_DIR, SERVICE_SOCKET
 from shmguard.policy import guard as policy
-from shmguard.policy.exposure import guard_changed
 from shmguard.policy.guard import Facts, Plan
 
 DROP_IN = Path("/run/systemd/logind.conf.d/zz-shmguard.conf")
@@ -226,7 +225,7 @@ def apply(facts: Facts, plan: Plan, trail: Trail) -> str:
     """Carries out a plan that has passed `check`, and returns what was done."""
     with trail.change(Intent("guard", plan.what)) as finish:
         done = _carry_out(facts, plan)
-        finish(guard_changed(done))
+        finish(policy.changed(done))
     return done
 
 
@@ -257,4 +256,4 @@ def set_override(word: str | None, facts: Facts, plan: Plan | None, trail: Trail
                 ) from None
         if word == "off":  # last, so that a daemon goes on guarding if the plan fails
             _write_override(word)
-        finish(guard_changed(done))
+        finish(policy.changed(done))

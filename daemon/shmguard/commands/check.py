@@ -22,7 +22,6 @@ _LASTING_STAGE_SECONDS = 2.0
 _MAY_PASS = "Running work has only just taken that room, so it may pass."
 # What only a daemon's census can tell. The rest is looked at anew, from where the job would run.
 _FROM_DAEMON = (Kind.LEAK, Kind.STUCK_EXIT, Kind.EXPOSED, Kind.UNDERSIZED, Kind.BAD_MOUNT)
-_FAILED_GUARD = Kind.EXPOSED, Severity.CRITICAL
 
 
 def _trial(mount: Mount) -> Iterator[Json]:
@@ -40,18 +39,15 @@ def _trial(mount: Mount) -> Iterator[Json]:
 
 
 def _is_from_daemon(problem: Json) -> bool:
-    return problem["kind"] in _FROM_DAEMON or problem["cause"] == QUOTA
-
-
-def _place(problem: Json) -> object:
-    figures = problem["figures"]
-    return problem["cause"], problem["mount"], figures.get("size_bytes")
+    # A failed guard is told only as a warning, or it could drain a whole fleet at once.
+    is_wanted = problem["kind"] in _FROM_DAEMON or problem["cause"] == QUOTA
+    return bool(is_wanted and problem["cause"] != "guard_failed")
 
 
 def _is_as_full(ours: Json, theirs: Json) -> bool:
     """The daemon's level falls later than usage does, so equal usage can differ in severity."""
-    alike = any(ours[key] == theirs[key] for key in ("severity", "bytes"))
-    return alike and _place(ours) == _place(theirs)
+    places = {(i["cause"], i["mount"], i["figures"].get("size_bytes")) for i in (ours, theirs)}
+    return len(places) == 1 and any(ours[key] == theirs[key] for key in ("severity", "bytes"))
 
 
 def _with_users(own: list[Json], daemon: Json) -> list[Json]:
@@ -88,8 +84,6 @@ def check(
     if daemon:
         snapshot.judge_mounts(view)
         active = [one for one in daemon["conditions"] if _is_from_daemon(one)]
-        # A failed guard is told below, as a warning, or it could drain a whole fleet at once.
-        active = [one for one in active if (one["kind"], one["severity"]) != _FAILED_GUARD]
         blind_spots = daemon["blind_spots"]
         guard |= {key: daemon["guard"][key] for key in ("state", "reason")}
     else:

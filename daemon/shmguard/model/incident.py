@@ -68,10 +68,8 @@ class Incident:
 
     def to_record(self) -> Json:
         """With the words from which another reader's sentences are made."""
-        workloads, processes = (
-            self.workloads,
-            filter(None, (*self.victims, *self.segments.values())),
-        )
+        workloads = self.workloads
+        processes = filter(None, (*self.victims, *self.segments.values()))
         own = {one.workload.name for one in processes if one.workload and one.uid == self.uid}
         words = {
             "message": [self.message] if isinstance(self.message, str) else self.message,

@@ -1,7 +1,7 @@
 """Finds the jobs that a purge would hit, before it comes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 from shmguard import text
@@ -129,9 +129,8 @@ def _exposed(objects: list[LiveObject], cause: str, threat: str, fix: str) -> In
     users = tuple({item.user.workload: item.user for item in objects}.values())
     uids, count = {item.uid for item in objects}, sum(item.count for item in objects)
     owner = uids.pop() if len(uids) == 1 else None
-    what = text.plural(count, "shared memory object") + (
-        "" if owner is None else f" of uid {owner}"
-    )
+    whose = "" if owner is None else f" of uid {owner}"
+    what = text.plural(count, "shared memory object") + whose
     return Incident(
         Kind.EXPOSED,
         Severity.WARNING,
@@ -184,13 +183,14 @@ def to_units(objects: list[LiveObject], units: Mapping[str, tuple[int, int]]) ->
     return found
 
 
-def _node_wide(cause: str, message: str, fix: str) -> Incident:
-    return Incident(Kind.EXPOSED, Severity.WARNING, message, fix, summary=message, cause=cause)
+def _node_wide(severity: Severity, cause: str, message: str, fix: str) -> Incident:
+    return Incident(Kind.EXPOSED, severity, message, fix, summary=message, cause=cause)
 
 
 def to_ageing(rules: Iterable[Line]) -> Problems:
     return {
         ("tmpfiles", rule.path, rule.text): _node_wide(
+            Severity.WARNING,
             "tmpfiles",
             f"{rule} ({rule.text}) makes systemd-tmpfiles remove old files from {DEV_SHM}, "
             "even those that running jobs use.",
@@ -200,17 +200,9 @@ def to_ageing(rules: Iterable[Line]) -> Problems:
     }
 
 
-def guard_changed(message: str) -> Incident:
-    fix = "Nothing to do. `shmguard guard status` shows the state."
-    return Incident(Kind.GUARD_CHANGED, Severity.INFO, message, fix, summary=message, cause="guard")
-
-
 def to_failed_guard(guard: Guard) -> Problems:
     if guard.state is not GuardState.FAILED:
         return {}
-    incident = _node_wide(
-        "guard_failed",
-        f"The guard cannot protect jobs from logouts: {guard.reason}",
-        "Remove that cause, and the guard turns itself on. `shmguard guard status` shows more.",
-    )
-    return {("guard", guard.reason): replace(incident, severity=Severity.CRITICAL)}
+    message = f"The guard cannot protect jobs from logouts: {guard.reason}"
+    fix = "Remove that cause, and the guard turns itself on. `shmguard guard status` shows more."
+    return {("guard", guard.reason): _node_wide(Severity.CRITICAL, "guard_failed", message, fix)}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from shmguard.model.incident import Incident
+from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Guard, GuardState, Line, Logind
 
 STILL_ON = (
@@ -150,3 +152,8 @@ def state_change(before: Guard, after: Guard) -> str:
     if before.state is after.state:
         return ""
     return f"The guard went from {before.state} to {after.state}: {after.reason}"
+
+
+def changed(message: str) -> Incident:
+    fix = "Nothing to do. `shmguard guard status` shows the state."
+    return Incident(Kind.GUARD_CHANGED, Severity.INFO, message, fix, summary=message, cause="guard")

@@ -105,9 +105,8 @@ class Parties:
 
 
 def _jobs(incident: Incident) -> Iterable[Hashable]:
-    for workload in filter(
-        None, (one.workload for one in (*incident.victims, incident.mount) if one)
-    ):
+    workloads = (one.workload for one in (*incident.victims, incident.mount) if one)
+    for workload in filter(None, workloads):
         # A container that restarts is the same job. A unit or a slot that does is another.
         yield workload.name if workload.name.startswith("container:") else workload
 

@@ -47,7 +47,7 @@ def seconds_until_watched(census: Census) -> float:
     return min((wait for wait in waits if wait > 0), default=inf)
 
 
-def keepers(census: Census) -> Iterator[Process]:
+def last_users(census: Census) -> Iterator[Process]:
     """Processes whose end can make leftovers. While they all run, a census would find no more."""
     table = census.holders.table
     makers = {(one.creator, one.object.uid) for one in census.leftover_ipc if not one.ended}

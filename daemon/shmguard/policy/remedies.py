@@ -12,10 +12,6 @@ from shmguard.model.records import Workload
 _BURST, _SECONDS_EACH = 32, 10.0
 
 
-def is_on(remedy: Remedy, config: Config) -> bool:
-    return bool(getattr(config, remedy))
-
-
 def is_excluded(workload: Workload | None, config: Config) -> bool:
     """The last pattern that matches decides. One that begins with ! takes a workload back in."""
     if workload is None:
@@ -48,6 +44,7 @@ class Allowance:
 
 def offer(incident: Incident, remedy: Remedy, config: Config, would_have: str) -> Incident:
     """Notes what a remedy that is off `would_have` done, such as "removed them"."""
-    if is_on(remedy, config) or any(is_excluded(one, config) for one in incident.workloads):
+    is_on = getattr(config, remedy)
+    if is_on or any(is_excluded(one, config) for one in incident.workloads):
         return incident
     return replace(incident, offers={**incident.offers, remedy: would_have})

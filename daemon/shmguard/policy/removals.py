@@ -79,19 +79,11 @@ class Removal:
 
 
 def _loss(removal: Removal) -> str:
-    parts = []
-    if removal.segments:
-        parts.append(text.plural(removal.segments, "segment"))
-    if removal.ipc_objects:
-        parts.append(text.plural(removal.ipc_objects, "IPC object"))
+    counts = {"segment": removal.segments, "IPC object": removal.ipc_objects}
+    parts = [text.plural(count, noun) for noun, count in counts.items() if count]
     owner = "an unknown user" if removal.uid is None else f"uid {removal.uid}"
     where = f" from {removal.mount}" if removal.mount else ""
     return f"removed {' and '.join(parts)} of {owner}{where}"
-
-
-def _forecast(removal: Removal) -> str:
-    errors = " or ".join(f'"{error}"' for error, _ in removal.errors.most_common(2))
-    return f"Expect {errors}."
 
 
 def _consequence(removal: Removal) -> wording.Parts:
@@ -143,6 +135,7 @@ def describe(removal: Removal, logind: Logind, user: str = advice.ANY_USER) -> I
         kind, (message, fix) = Kind.FOREIGN_UNLINK, _foreign(removal, removal.actor)
         severity = Severity.WARNING
         cause = "tracker" if removal.role is Role.TRACKER else "cleaner"
+    errors = " or ".join(f'"{error}"' for error, _ in removal.errors.most_common(2))
     return Incident(
         kind,
         severity,
@@ -157,6 +150,6 @@ def describe(removal: Removal, logind: Logind, user: str = advice.ANY_USER) -> I
         victims=victims,
         cause=cause,
         figures={"segments": removal.segments, "ipc_objects": removal.ipc_objects},
-        forecast=_forecast(removal) if removal.victims else None,
+        forecast=f"Expect {errors}." if removal.victims else None,
         time=removal.time,
     )

@@ -77,7 +77,7 @@ def _is_kin(actor: Process, holder: Process, creator: Process | None) -> bool:
     return bool(same_shell and _same_workload(holder, creator))
 
 
-def wronged(unlink: Unlink, holders: tuple[Process, ...]) -> tuple[Process, ...]:
+def harmed_holders(unlink: Unlink, holders: tuple[Process, ...]) -> tuple[Process, ...]:
     """The holders that a cleaning tool had no right to disturb. A job may clear its own scratch."""
     actor, is_scratch = unlink.actor, unlink.family is OTHER or "/" in unlink.name
     if actor and is_scratch and actor.uid == unlink.entry.uid:
@@ -101,7 +101,7 @@ def judge(unlink: Unlink, usage: Usage | None = None) -> Verdict | None:
     if unlink.by_cleaning_tool and usage is None:
         return None
     if unlink.by_cleaning_tool and usage and usage.holders:
-        return Verdict.FOREIGN if wronged(unlink, usage.holders) else Verdict.PEER
+        return Verdict.FOREIGN if harmed_holders(unlink, usage.holders) else Verdict.PEER
     if _is_peer(unlink, actor):
         return Verdict.PEER
     if usage is None:

@@ -50,9 +50,8 @@ def segment_for(viewer: int, segment: Segment) -> Segment:
 
 def change_for(viewer: int, change: Json) -> Json:
     reader = wording.Reader(viewer)
-    others = [
-        k for k in ("process", "creator") if change[k] and not reader.may_know_actor(change[k])
-    ]
+    named = (key for key in ("process", "creator") if change[key])
+    others = [key for key in named if not reader.may_know_actor(change[key])]
     return change | dict.fromkeys([*others, "pid"] if "process" in others else others)
 
 
@@ -69,6 +68,7 @@ def _mount(view: View, mount: Mount, gauge: Gauge) -> Json:
     counted = view.census.mounts.get(mount.id) if view.census else None
     space = gauge.space
     states = counted.bytes if counted else dict.fromkeys(State, 0) | {State.UNEXPLAINED: space.used}
+    holes = counted.promised if counted else 0
     rooms = [memory.room for memory in counted.memory.values()] if counted else []
     return {
         "mount": text.unicode(mount.path),
@@ -80,9 +80,7 @@ def _mount(view: View, mount: Mount, gauge: Gauge) -> Json:
         "bytes": {str(state): size for state, size in states.items()},
         "peak_used_bytes": gauge.peak,
         "recommended_size_bytes": advice.recommended_gib(gauge.highest) * 2**30,
-        "overcommitted_bytes": max(0, counted.promised - space.free)
-        if counted and space.size
-        else 0,
+        "overcommitted_bytes": max(0, holes - space.free) if counted and space.size else 0,
         "seconds_until_full": gauge.seconds_until_full,
         "memory_cgroup_room_bytes": min(rooms) if rooms and mount.workload else None,
         "inodes": space.inodes,

@@ -169,7 +169,7 @@ class GuardKeeper:
         self._own_files = self._own_files_now
         if after != before:
             if is_news and (news := policy.state_change(before, after)):
-                self._reporter.report(exposure.guard_changed(news))
+                self._reporter.report(policy.changed(news))
             self._reporter.set_problems("guard", exposure.to_failed_guard(after))
 
     def _follow_logind(self, earlier: Logind, logind: Logind) -> None:

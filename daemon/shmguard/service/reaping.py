@@ -25,7 +25,7 @@ from shmguard.watch.holders import Suspects
 _RECLAIM = Order(apply=True, now=True, reclaim=True)
 # A mount can be short of room for days. With no sign of a change, counts take 1% of a core.
 _RECOUNT_SECONDS, _RECOUNT_SHARE, _LONGEST_RECOUNT_SECONDS = 4.0, 0.01, 60.0
-_MOST_KEEPERS = 256
+_MOST_FOLLOWED = 256
 
 
 class Reaping:
@@ -83,7 +83,7 @@ class Reaping:
         """While room is short, reaps what workloads leave as soon as they end."""
         node, reloaded = self._node, Alarm(self._node.reloaded)
         counted: object = None  # what was short at the last count, and who used it then
-        keepers, recount_at = set[Process](), -inf
+        last_users, recount_at = set[Process](), -inf
         while True:
             while not self._view.config.reclaim:
                 await reloaded.wait()
@@ -95,10 +95,10 @@ class Reaping:
             elif (
                 state != counted
                 or clock.now() >= recount_at
-                or node.processes.alive(keepers) != keepers
+                or node.processes.alive(last_users) != last_users
             ):
                 cost, counted = stopwatch(), state
-                keepers, recount_at = await self._reclaim(mounts, sysv=sysv)
+                last_users, recount_at = await self._reclaim(mounts, sysv=sysv)
                 await trio.sleep(min(10 * cost(), 2.0))
             await reloaded.wait(min(until_tick(), max(0.1, recount_at - clock.now())))
 
@@ -119,7 +119,7 @@ class Reaping:
         began, config = clock.now(), self._view.config
         census = await in_thread(lambda: self._censuses.count(mounts, Suspects(), sysv=sysv))
         watched_at = clock.now() + rules.seconds_until_watched(census)
-        keepers = set(islice(dict.fromkeys(rules.keepers(census)), _MOST_KEEPERS))
+        last_users = set(islice(dict.fromkeys(rules.last_users(census)), _MOST_FOLLOWED))
         # This count proves nothing. It only tells whether a proof is worth its cost.
         now = clock.now_for_ages(config.leak_min_age)
         if census.complete and (await in_thread(plan, census, config, _RECLAIM, now)).deletions:
@@ -127,4 +127,4 @@ class Reaping:
             if report.removed:
                 self._relieved_at |= dict.fromkeys(census.mounts, clock.now())
         pause = max(_RECOUNT_SECONDS, (clock.now() - began) / _RECOUNT_SHARE)
-        return keepers, min(watched_at, began + min(pause, _LONGEST_RECOUNT_SECONDS))
+        return last_users, min(watched_at, began + min(pause, _LONGEST_RECOUNT_SECONDS))

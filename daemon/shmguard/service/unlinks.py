@@ -14,7 +14,7 @@ from shmguard.model.records import Process, Verdict
 from shmguard.policy.exposure import outliving_logins
 from shmguard.policy.orphans import has_ended
 from shmguard.policy.removals import Removal
-from shmguard.policy.verdict import Role, Unlink, Usage, judge, wronged
+from shmguard.policy.verdict import Role, Unlink, Usage, harmed_holders, judge
 from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node
 from shmguard.service.removals import Removals
@@ -44,7 +44,7 @@ def _usage(unlink: Unlink, creator_ran: bool, holders: Holders) -> Usage:
 def _is_settled(unlink: Unlink, holders: Holders) -> bool:
     """Whether no further holder could change the verdict."""
     held_by = holders.of((unlink.mount.device, unlink.inode))
-    return unlink.by_cleaning_tool and bool(wronged(unlink, held_by))
+    return unlink.by_cleaning_tool and bool(harmed_holders(unlink, held_by))
 
 
 class Unlinks:
@@ -168,7 +168,7 @@ class Unlinks:
                 self._ledger.record(unlink, verdict)
                 removal = self._removals.add(unlink) if verdict is Verdict.FOREIGN else None
             if removal:
-                removal.hurt(wronged(unlink, usage.holders) or usage.victims)
+                removal.hurt(harmed_holders(unlink, usage.holders) or usage.victims)
                 if removal.is_purge and unlink.entry.creator is None and removal.uid is not None:
                     removal.maybe_hurt = removal.maybe_hurt or outliving_logins(
                         holders.table, removal.uid

@@ -23,7 +23,7 @@ def test_the_line_that_an_offer_gives_turns_on_that_remedy_alone(remedy):
     assert advice.startswith("Enlarge it. With `")
     assert advice.endswith("would have helped.")
     turned_on = parse(advice.split("`")[1])
-    assert [one for one in Remedy if remedies.is_on(one, turned_on)] == [remedy]
+    assert [one for one in Remedy if getattr(turned_on, one)] == [remedy]
     assert remedies.offer(FULL, remedy, turned_on, "helped") == FULL
 
 
