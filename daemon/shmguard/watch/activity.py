@@ -10,6 +10,8 @@ from shmguard import clock, text
 from shmguard.model.records import Json, Mount, Process, Verdict
 
 RING_SIZE = 32768
+RING_PROCESSES = 6000  # a change keeps its process's record, which is the larger part
+_RECENT_PIDS = 1024
 _SMALL_BATCH = 64  # the next joins it, or on a quiet node each change would have its own
 CREATED, RENAMED = "create", "rename"
 
@@ -67,6 +69,7 @@ class Change(NamedTuple):
 
 class _Batch(NamedTuple):
     first: int  # the number of its first change
+    processes: int  # how many had acted before it
     times: list[float]
     actions: list[Action]
     names: str  # with NULs between them: as small objects they would crowd the CPU's cache
@@ -81,6 +84,8 @@ class Activity:
         self.actions: list[Action] = []
         self.names: list[str] = []
         self._ring: deque[_Batch] = deque()
+        self._processes = 0
+        self._recent_pids: set[int] = set()  # these are not counted again
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, action: Action, name: str) -> None:
@@ -92,17 +97,26 @@ class Activity:
         actions, ring = self.actions, self._ring
         if not actions:
             return
+        before, recent = self._processes, self._recent_pids
         for action, times in Counter(actions).items():
             self._counts[action.outcome, action.family] += times
+            if action.actor and action.actor.pid not in recent:
+                recent.add(action.actor.pid)
+                self._processes += 1
+        if len(recent) > _RECENT_PIDS:
+            recent.clear()
         names, moments = "\0".join(self.names), [clock.wall()] * len(actions)
         if ring and len((last := ring[-1]).actions) < _SMALL_BATCH:
-            names = f"{last.names}\0{names}"
-            ring[-1] = _Batch(last.first, last.times + moments, last.actions + actions, names)
+            names, moments = f"{last.names}\0{names}", last.times + moments
+            ring[-1] = last._replace(times=moments, actions=last.actions + actions, names=names)
         else:
-            ring.append(_Batch(self.last_number + 1, moments, actions, names))
+            ring.append(_Batch(self.last_number + 1, before, moments, actions, names))
         self.last_number += len(actions)
         self.actions, self.names = [], []
-        while len(ring) > 1 and self.last_number - ring[1].first >= RING_SIZE:
+        while len(ring) > 1 and (
+            self.last_number - ring[1].first >= RING_SIZE
+            or self._processes - ring[1].processes >= RING_PROCESSES
+        ):
             ring.popleft()
 
     @property

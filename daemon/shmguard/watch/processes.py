@@ -33,7 +33,7 @@ _PASS_SECONDS = 90.0
 _FRESH_SECONDS = 1.0  # a process can change its name, user and cgroup
 _KEPT_SECONDS = 20.0
 _USERS_KEPT_SECONDS = 3600.0  # far longer than a sweep takes to ask
-_MOST_EXITS, _MOST_STARTS, _MOST_ANCESTORS = 16384, 4096, 8
+_MOST_EXITS, _MOST_STARTS, _MOST_ANCESTORS = 16384, 2048, 8
 
 _place = lru_cache(maxsize=256)(workloads.place)
 _starts: dict[tuple[int, int | None], float] = {}  # by pid and mark, so they never go stale

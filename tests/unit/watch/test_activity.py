@@ -3,7 +3,8 @@
 import tracemalloc
 
 from shmguard import clock
-from shmguard.watch.activity import CREATED, RING_SIZE, Action, Activity
+from shmguard.model.records import Process
+from shmguard.watch.activity import CREATED, RING_PROCESSES, RING_SIZE, Action, Activity
 
 ACTION = Action(CREATED, "other", None, 0, None, None)
 
@@ -30,3 +31,15 @@ def test_a_ring_that_filled_slowly_is_small():
     tracemalloc.stop()
     assert size < 80 * RING_SIZE
     assert RING_SIZE <= len(activity.since()) < RING_SIZE + 200
+
+
+def test_it_keeps_few_processes_but_all_the_changes_of_a_few():
+    def kept(pids):
+        activity = Activity()
+        for number in range(3 * RING_PROCESSES):
+            activity.add(Action(CREATED, "other", None, 0, Process(number % pids), None), "name")
+            activity.publish()
+        return len(activity.since())
+
+    assert kept(pids=100) == 3 * RING_PROCESSES
+    assert RING_PROCESSES <= kept(pids=10**6) < RING_PROCESSES + 200
