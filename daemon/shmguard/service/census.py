@@ -127,7 +127,7 @@ class Censuses:
             due = min(periodic_at, clock.now() + self.stuck.next_due(config.stuck_after))
             while (left := min(due - clock.now(), self._seconds_until_wanted())) > 0:
                 await self._alarm.wait(left)
-                if self._view.config != config:  # after a reload
+                if self._view.config is not config:  # the settings are new
                     due = periodic_at = -inf
             if clock.now() < rested_at:
                 await trio.sleep_until(rested_at)

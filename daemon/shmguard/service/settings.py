@@ -111,7 +111,8 @@ class Settings:
         while True:
             async with self._reading:
                 fault = await in_thread(file.fault)
-                view.config = file.in_force
+                if file.in_force != view.config:
+                    view.config = file.in_force
                 if view.warnings.get("config", _BAD_EDIT).startswith(_BAD_EDIT):
                     self._warn(f"{_BAD_EDIT}{fault}" if fault else None)
             await self._alarm.wait(until_tick(view.config.census_interval))

@@ -85,3 +85,11 @@ async def test_a_new_interval_counts_from_the_reload(world):
     world.node.reloaded.tell()
     await world.time.passes(10)
     assert world.began == [0, 5, 10]
+
+
+async def test_a_reload_that_changes_nothing_starts_one_too(world):
+    await start(world)
+    world.view.config = replace(world.view.config)
+    world.node.reloaded.tell()
+    await world.time.passes(10)
+    assert world.began == [0]
