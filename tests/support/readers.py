@@ -13,7 +13,7 @@ from shmguard.cli.peaks import _row as peak_row
 from shmguard.commands import explain
 from shmguard.commands.events import Selection, is_on_record
 from shmguard.config import Config
-from shmguard.explain import lookup, trail
+from shmguard.explain import lookup
 from shmguard.explain.diagnosis import diagnose
 from shmguard.explain.evidence import Evidence
 from shmguard.explain.logscan import scan
@@ -43,11 +43,11 @@ def read_as_every_command(history, workload, uid, sightings=SIGHTINGS):
         notices.Finding(one.incident, one.summary, text.epoch(one.incident["time"]))
         for one in history.mentioning(workload, 100)
     ]
-    found = trail.find(history, (), 0, [workload], None)
+    found = lookup.find_run(history, (), 0, [workload], None)
     for sighting in sightings:
         asked = explain.question(CONFIG, replace(sighting, time=now), None)
         past = lookup.from_history(history, 0, sighting.names, now, now)
-        answers += [diagnose(replace(asked, trail=t), Evidence(**past)) for t in (None, found)]
+        answers += [diagnose(replace(asked, run=t), Evidence(**past)) for t in (None, found)]
     json.dumps([incidents, judged, answers], allow_nan=False)
     with redirect_stdout(io.StringIO()) as printed:
         for one in incidents:

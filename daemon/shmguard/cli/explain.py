@@ -2,62 +2,46 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from io import BufferedReader
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
 from shmguard import text
 from shmguard.cli import options, output
-from shmguard.commands import explain, locate
+from shmguard.commands import explain
 from shmguard.commands.client import find_daemon, load_settings
-from shmguard.commands.locate import Given
+from shmguard.commands.explain import Given
 from shmguard.errors import ShmguardError
-from shmguard.explain import archives, diagnosis, logscan, origin
-from shmguard.explain.evidence import Question
+from shmguard.explain import archives, logscan, origin
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.signatures import UNRECOGNISED
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.model.wording import FOR_ADMINISTRATOR
 
-_LONG_LOG_BLOCKS = 32
+_LONG_LOG_BYTES = 8 * 2**20
 
 
-def _chunks(log: BufferedReader, name: object) -> Generator[bytes, None, None]:
-    """Brings up a progress bar once the log has proved long."""
-    chunks = archives.chunks(log, lambda damage: output.note(f"{name} {damage}"))
-    for count, chunk in enumerate(chunks):
-        yield chunk
-        if count == _LONG_LOG_BLOCKS and sys.stderr.isatty():
-            break
-    else:
-        return
+def _with_progress(log: BinaryIO, size: int) -> AbstractContextManager[BinaryIO]:
+    if size < _LONG_LOG_BYTES or not sys.stderr.isatty():
+        return nullcontext(log)
     from rich import console, progress  # slow to import, and seldom needed
 
-    columns = progress.BarColumn(), progress.DownloadColumn(True), progress.TimeRemainingColumn()
     stderr = console.Console(stderr=True)
-    with progress.Progress("Reading", *columns, console=stderr, transient=True) as bar:
-        total = os.fstat(log.fileno()).st_size or None  # a pipe has no size
-        task, read = bar.add_task("", total=total), _LONG_LOG_BLOCKS * logscan.BLOCK_BYTES
-        for chunk in chunks:
-            yield chunk
-            read += len(chunk)
-            bar.update(task, completed=log.tell() if total else read)
+    return progress.wrap_file(log, size, description="Reading", console=stderr, transient=True)
 
 
 def _read(file: Path | None) -> Given:
     """None is standard input."""
     name = file or "standard input"
     try:
-        # The chunks are closed here, so that Ctrl-C takes the bar down and brings the cursor back.
-        with (
-            open(file or 0, "rb", closefd=file is not None) as log,
-            closing(_chunks(log, name)) as chunks,
-        ):
-            sighting, status = logscan.scan(chunks), os.fstat(log.fileno())
+        with open(file or 0, "rb", closefd=file is not None) as log:
+            status = os.fstat(log.fileno())
+            with _with_progress(log, status.st_size) as read:
+                chunks = archives.chunks(read, lambda damage: output.note(f"{name} {damage}"))
+                sighting = logscan.scan(chunks)
     except OSError as error:
         raise ShmguardError(f"cannot read {name}: {error.strerror}") from None
     except archives.UnreadableError as error:
@@ -87,15 +71,6 @@ def _given(words: tuple[str, ...], file: Path | None, workload: str | None) -> G
     elif not workload and origin.is_workload(pasted):
         return Given(sighting, pasted, has_log=False)
     return Given(sighting, workload)
-
-
-def _ask_daemon(socket: Path | None, asked: Question) -> Json | None:
-    try:
-        if daemon := find_daemon(socket):
-            return explain.ask(daemon, asked)
-    except ShmguardError as error:
-        output.note(f"Going on without the daemon: {error}")
-    return None
 
 
 def _show(result: Json, terminal: Json) -> None:
@@ -178,11 +153,8 @@ def command(
     if user is not None and os.geteuid() not in (0, user):
         raise ShmguardError("only root can ask about another user's job")
     settings, given = load_settings(config_file, socket), _given(words, file, workload)
-    asked = explain.question(
-        settings, replace(given.sighting, time=at or given.sighting.time), user
-    )
-    asked = locate.locate(asked, given, socket, state_dir)
-    evidence = explain.gather(settings, asked, _ask_daemon(socket, asked), state_dir)
-    result = diagnosis.diagnose(asked, evidence)
+    if at:
+        given = replace(given, sighting=replace(given.sighting, time=at))
+    result = explain.answer(settings, given, user, find_daemon(socket), state_dir)
     terminal = result.pop("terminal")
     output.dump(result) if as_json else _show(result, terminal)

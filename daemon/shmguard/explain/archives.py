@@ -7,7 +7,8 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase, BufferedReader, RawIOBase
+from typing import BinaryIO, cast
 
 from shmguard.explain.logscan import BLOCK_BYTES
 
@@ -37,8 +38,9 @@ class UnreadableError(Exception):
     """Its text goes after the log's name."""
 
 
-def chunks(log: BufferedReader, on_damage: Callable[[str], None]) -> Iterator[bytes]:
+def chunks(file: BinaryIO, on_damage: Callable[[str], None]) -> Iterator[bytes]:
     """A job that is killed leaves its compressed log cut short, so what can be read is read."""
+    log: BufferedReader = BufferedReader(cast("RawIOBase", file))  # to peek
     head = log.peek()
     opener = next((one for magic, one in _READERS.items() if re.match(magic, head)), None)
     read = partial(opener(log).read1 if opener else log.read, BLOCK_BYTES)

@@ -6,15 +6,16 @@ from functools import partial
 
 from shmguard import text
 from shmguard.explain import timeline
-from shmguard.explain.candidate import Candidate, from_incident
 from shmguard.explain.evidence import (
     AFTER_SECONDS,
     CAUSES,
     NEAR_SECONDS,
+    REMOVALS,
     SYMPTOMS,
+    Candidate,
     Evidence,
     Question,
-    in_reach,
+    place_of,
 )
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.signatures import UNRECOGNISED
@@ -26,9 +27,8 @@ from shmguard.model.records import HOST, NAMES_SHOWN, Json
 _LAST_SECONDS = 60  # of a job, as in its epilog's notice
 _STAMP_SECONDS = 3  # a log has whole seconds, and a busy daemon stamps an unlink late
 _TIES = ("name", "pid", "workload", "time", "now", None)  # the firmest first
-_REMOVALS = (Kind.IPC_PURGE, Kind.FOREIGN_UNLINK)
 _DEATHS = (Kind.SIGBUS, Kind.OOM_KILL)
-_BLOWS = (*_REMOVALS, *_DEATHS, Kind.STUCK_EXIT)  # each has its victims
+_BLOWS = (*REMOVALS, *_DEATHS, Kind.STUCK_EXIT)  # each has its victims
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class _Job:
 
 
 def _job(question: Question, evidence: Evidence) -> _Job:
-    sighting, trail = question.sighting, question.trail or {}
-    incidents = frozenset(one["id"] for one in trail.get("incidents", ()))
-    job = _Job(question.job_uid, trail.get("scope"), sighting.time, incidents)
+    sighting, run = question.sighting, question.run or {}
+    incidents = frozenset(one["id"] for one in run.get("incidents", ()))
+    job = _Job(question.job_uid, run.get("scope"), sighting.time, incidents)
     for change in evidence.changes:
         if change["op"] == "create" and change["name"] in question.generated:
             job = replace(job, uid=change["uid"], scope=change["scope"])
@@ -66,9 +66,9 @@ def _is_of_a_sibling(sighting: Sighting, incident: Json) -> bool:
 
 def _was_not_seen_to_hit(incident: Json, question: Question) -> bool:
     """A removal also names the jobs that had only made what it took, and may be long gone."""
-    if incident["kind"] not in _REMOVALS:
+    if incident["kind"] not in REMOVALS:
         return False
-    own, victims = question.trail and question.trail["workload"], incident["victims"]
+    own, victims = question.run and question.run["workload"], incident["victims"]
     is_whole = 0 < len(victims) < NAMES_SHOWN
     only_made = own in incident["workloads"] and all(one["workload"] != own for one in victims)
     return bool(incident["severity"] == Severity.INFO or (is_whole and only_made))
@@ -76,12 +76,12 @@ def _was_not_seen_to_hit(incident: Json, question: Question) -> bool:
 
 def _ended_with(purge: Json, question: Question) -> bool:
     """A job can die before the daemon looks, or use a file without holding it, and so go unseen."""
-    trail, at = question.trail, text.epoch(purge["time"])
-    if not (trail and trail["ended_by"] and trail["uid"] == purge["uid"]):
+    run, at = question.run, text.epoch(purge["time"])
+    if not (run and run["ended_by"] and run["uid"] == purge["uid"]):
         return False
     had_failed = (question.sighting.time or at) < at - _STAMP_SECONDS
-    since = max(trail["first_seen"], trail["last_seen"] - _LAST_SECONDS)
-    return bool(since <= at <= trail["ended_by"] and not had_failed)
+    since = max(run["first_seen"], run["last_seen"] - _LAST_SECONDS)
+    return bool(since <= at <= run["ended_by"] and not had_failed)
 
 
 def _could_cause(question: Question, incident: Json) -> bool:
@@ -92,7 +92,7 @@ def _could_cause(question: Question, incident: Json) -> bool:
         return False
     if named := sighting.cause:
         return cause["explained_as"] in (named, *CAUSES[named].get("borne_out_by", ()))
-    if incident["kind"] not in _REMOVALS:
+    if incident["kind"] not in REMOVALS:
         return True
     if _was_not_seen_to_hit(incident, question) and not _ended_with(incident, question):
         return False  # the job was not running, or was not hurt
@@ -124,8 +124,7 @@ def _suffices(candidate: Candidate, question: Question, evidence: Evidence) -> b
     # A past incident marks a moment in a rise that went on. An active one shows all there is.
     if kind != Kind.SPACE_LOW or (critical and candidate.time):
         return True
-    place = incident["mount"], incident["scope"]
-    sizes_now = (m["size_bytes"] for m in evidence.mounts if (m["mount"], m["scope"]) == place)
+    sizes_now = (m["size_bytes"] for m in evidence.mounts if place_of(m) == place_of(incident))
     size, used = incident["figures"].get("size_bytes") or next(sizes_now, 0), incident["bytes"]
     return bool(size and used and size - used < (sighting.size_bytes or min(size // 100, 2**20)))
 
@@ -136,9 +135,9 @@ def _is_its_own(incident: Json, job: _Job, question: Question, evidence: Evidenc
     if incident["id"] in job.incidents:
         return True
     is_blow = incident["kind"] in _BLOWS and not _was_not_seen_to_hit(incident, question)
-    hit_another = question.trail and is_blow and incident["workloads"]
+    hit_another = question.run and is_blow and incident["workloads"]
     # A removal lists only the first of its victims, and a log may tell of one more.
-    if hit_another and (incident["kind"] not in _REMOVALS or not question.sighting.line):
+    if hit_another and (incident["kind"] not in REMOVALS or not question.sighting.line):
         return False
     if uid is not None and job.uid not in (None, uid):
         return False
@@ -166,10 +165,10 @@ def _weigh(
     # A container has pids of its own, so there a different pid rules nothing out.
     one_process = kind in (*_DEATHS, Kind.STUCK_EXIT)
     other_pid = one_process and question.pids and not has_pid and scope in (HOST, None)
-    timely = in_reach(candidate.time, job.time, question.now)
+    timely = candidate.is_in_reach(job.time, question.now)
     repeatable = SYMPTOMS[sighting.symptom].get("repeatable") and not sighting.guessed
     any_time = job.time is None or question.loose_time
-    hit_then = near or (kind in _BLOWS and any_time) or (kind in _REMOVALS and timely)
+    hit_then = near or (kind in _BLOWS and any_time) or (kind in REMOVALS and timely)
     if question.generated.intersection(incident["covered"]) and (
         hit_then or question.generated.intersection(incident["covered"], sighting.names)
     ):
@@ -189,7 +188,7 @@ def _weigh(
     else:
         return candidate
     # Only its name shows that a removal took this segment, and pids come round again.
-    unproven = kind in _REMOVALS and sighting.names
+    unproven = kind in REMOVALS and sighting.names
     stale = tie == "pid" and not one_process and not timely
     tied = replace(candidate, tie=tie)
     return replace(tied, confirmed=_suffices(tied, question, evidence) and not (unproven or stale))
@@ -203,14 +202,14 @@ def _was_going_on(candidate: Candidate, job: _Job, question: Question) -> bool:
         return question.now - candidate.time <= AFTER_SECONDS
     # A mount stays full with no further incident. Its peak tells whether it did.
     is_earlier_fill = candidate.record["kind"] == Kind.SPACE_LOW and candidate.time < job.time
-    if is_earlier_fill and (trail := question.trail) and trail["used_bytes"] is not None:
-        is_earlier_fill = trail["used_bytes"] >= candidate.record["bytes"]
+    if is_earlier_fill and (run := question.run) and run["used_bytes"] is not None:
+        is_earlier_fill = run["used_bytes"] >= candidate.record["bytes"]
     return is_earlier_fill or abs(candidate.time - job.time) <= NEAR_SECONDS
 
 
 def _active(problem: Json, job: _Job, evidence: Evidence) -> Candidate:
     """A mount that was reported broken before the job failed, and still is, was broken then."""
-    candidate = from_incident(problem, active=True)
+    candidate = Candidate.of(problem, active=True)
     if job.time and problem["kind"] == Kind.BAD_MOUNT:
         reports = (one for one in evidence.incidents if mount_fault(one) == mount_fault(problem))
         if any(text.epoch(one["time"]) < job.time for one in reports):
@@ -220,11 +219,11 @@ def _active(problem: Json, job: _Job, evidence: Evidence) -> Candidate:
 
 def _with_leftovers(best: Candidate, found: list[Candidate], question: Question) -> Candidate:
     """A mount that ended jobs had filled needs a reap, whichever incident tells of the failure."""
-    own = question.trail and question.trail["workload"]
+    own = question.run and question.run["workload"]
     for one in found:
         figures = one.record["figures"]
         name = figures.get("ended_workload")
-        if not (timeline.is_same_mount(one, best) and figures.get("ended_bytes")):
+        if place_of(one.record) != place_of(best.record) or not figures.get("ended_bytes"):
             continue
         if (name and name == own) or timeline.were_gone(one, best, found, question):
             continue
@@ -233,7 +232,7 @@ def _with_leftovers(best: Candidate, found: list[Candidate], question: Question)
         if one is not best or not one.record["workloads"]:
             maker = f", most of it {name}" if name else ""
             plain = wording.without_leftovers(best.record)
-            story = from_incident(plain, active=best.source == "node").story
+            story = Candidate.of(plain, active=best.source == "node").story
             story += f" Jobs that had ended left {text.size(figures['ended_bytes'])} there{maker}."
         if one is not best and (fix := wording.reap_fix(figures)):
             return replace(best, story=story, advice=f"{fix}{best.advice}", needs_root=True)
@@ -246,7 +245,7 @@ def candidates(question: Question, evidence: Evidence) -> list[Candidate]:
     job, sighting = _job(question, evidence), question.sighting
     could_cause = partial(_could_cause, question)
     found = [_active(one, job, evidence) for one in filter(could_cause, evidence.conditions)]
-    found += map(from_incident, filter(could_cause, evidence.incidents))
+    found += map(Candidate.of, filter(could_cause, evidence.incidents))
     weighed = (_weigh(one, job, question, evidence) for one in found)
 
     def rank(one: Candidate) -> tuple[float, ...]:

@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shmguard import text
-from shmguard.explain.candidate import Candidate, from_incident
-from shmguard.explain.evidence import NEAR_SECONDS, UNLINKS, Evidence, Question, in_reach
-from shmguard.explain.ruled_out import place
+from shmguard.explain.evidence import NEAR_SECONDS, REMOVALS, UNLINKS, Candidate, Evidence, Question
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.label import Label
 from shmguard.model.records import Json, Verdict, Workload
 
-_WRONGFUL = (Kind.IPC_PURGE, Kind.FOREIGN_UNLINK)
-_DELETIONS = (*_WRONGFUL, Kind.REAPED, Kind.REMEDIED)
+_DELETIONS = (*REMOVALS, Kind.REAPED, Kind.REMEDIED)
 
 
 def _who(process: Json | None) -> str:
@@ -42,7 +39,7 @@ def _removals(name: str, evidence: Evidence) -> Iterator[tuple[Candidate, Json |
     for one in evidence.incidents:
         if name in one["covered"] and one["kind"] in _DELETIONS:
             reported.append(text.epoch(one["time"]))
-            yield replace(from_incident(one), confirmed=not one["inferred"]), one["covered"][name]
+            yield replace(Candidate.of(one), confirmed=not one["inferred"]), one["covered"][name]
     for change in evidence.changes:
         if (change["op"], change["name"]) == ("unlink", name):
             unlink = _from_unlink(change)
@@ -58,14 +55,14 @@ def removal(question: Question, evidence: Evidence) -> Candidate | None:
     for name in sighting.all_names:
         found = list(_removals(name, evidence))
         if name not in sighting.names:  # most names in a log were removed rightly, in their time
-            found = [pair for pair in found if pair[0].record.get("kind") in _WRONGFUL]
+            found = [pair for pair in found if pair[0].record.get("kind") in REMOVALS]
             found = [pair for pair in found if pair[0].record["severity"] != Severity.INFO]
         if not found:
             continue
         best, creator = min(found, key=lambda pair: abs((pair[0].time or 0) - (failed_at or now)))
         # A name that a program chose comes back in each run, and in other users' runs.
         places = {(one.record["uid"], one.record["scope"]) for one, _ in found}
-        is_clear = len(places) == 1 and in_reach(best.time, failed_at, now)
+        is_clear = len(places) == 1 and best.is_in_reach(failed_at, now)
         confirmed = best.confirmed and (name in question.generated or is_clear)
         if not (confirmed or name in sighting.names):
             continue
@@ -85,7 +82,7 @@ def existing(question: Question, evidence: Evidence) -> Iterator[Candidate]:
         if segment["creator"] and not segment["inferred"]:
             story += f". It was made by {_who(segment['creator'])}"
         cause = "in_use" if holders else "leftover"
-        is_its = segment["scope"] == place(question, evidence)[1]
+        is_its = segment["scope"] == evidence.place(question)[1]
         yield Candidate(cause, f"{story}.", "node", "name", is_its, record=segment)
     listed = {segment["name"] for segment in evidence.segments}
     for name, owner in evidence.owners.items():

@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shmguard import text
-from shmguard.explain import background, by_circumstance, by_name, ruled_out
-from shmguard.explain.candidate import Candidate, from_incident
-from shmguard.explain.evidence import CAUSES, SYMPTOMS, Evidence, Question
+from shmguard.explain import background, by_circumstance, by_name
+from shmguard.explain.evidence import CAUSES, SYMPTOMS, Candidate, Evidence, Question
 from shmguard.explain.signatures import UNRECOGNISED
 from shmguard.model import wording
 from shmguard.model.kinds import cause_row
@@ -24,7 +23,7 @@ def _without_symptom(question: Question, evidence: Evidence) -> tuple[str, list[
         return "name_exists", [replace(one, cause="exists", confirmed=True) for one in existing]
     if removal := by_name.removal(question, evidence):
         return "name_missing", [removal]
-    if question.sighting.names and not question.trail:
+    if question.sighting.names and not question.run:
         return UNRECOGNISED, []
     found = by_circumstance.candidates(question, evidence)
     if found and found[0].confirmed:
@@ -82,7 +81,7 @@ def _likely(
     named = question.sighting.cause
     usual = [named] if named else SYMPTOMS[symptom]["likely"]
     causes = [cause for cause in usual if cause not in excluded]
-    if "full" in usual and "full" in excluded and not question.trail:
+    if "full" in usual and "full" in excluded and not question.run:
         causes.insert(0 if symptom == "no_space" else len(causes), "other_mount")
     if evidence.remove_ipc is False:
         causes.sort(key=lambda cause: cause == "logind")  # it may have been on at the time
@@ -93,8 +92,8 @@ def _nothing_found(question: Question, evidence: Evidence) -> tuple[str, str]:
     if question.has_log:
         key = "unknown_name" if question.sighting.names else "no_symptom"
     else:
-        key = "no_incident" if question.trail else "no_record"
-    name = background.workload(question.trail) if question.trail else ""
+        key = "no_incident" if question.run else "no_record"
+    name = background.workload(question.run) if question.run else ""
     return CAUSES[key]["is"].format(workload=name), _advice(key, question, evidence)
 
 
@@ -148,36 +147,36 @@ def _items(
     # What was merely recent would only cloud a confirmed cause.
     shown = [one for one in found if one.tie or not found[0].confirmed][:_MOST_CANDIDATES]
     items = [_item(one.source, one.story, one.tie, one.stored_id) for one in shown]
-    if trail := question.trail:
+    if run := question.run:
         told = {one.stored_id for one in shown}
-        latest = {(one["kind"], one["cause"]): one for one in trail["incidents"]}
+        latest = {(one["kind"], one["cause"]): one for one in run["incidents"]}
         for one in (one for one in latest.values() if one["id"] not in told):
-            items.append(_item("history", from_incident(one).story, "workload", one["id"]))
-        items += (_item(*fact) for fact in background.of_the_job(trail))
+            items.append(_item("history", Candidate.of(one).story, "workload", one["id"]))
+        items += (_item(*fact) for fact in background.of_the_job(run))
     if symptom != UNRECOGNISED or found:
         items += (_item(*fact) for fact in background.of_the_node(symptom, question, evidence))
     return items
 
 
-def _job(trail: Json) -> Json:
+def _job(run: Json) -> Json:
     times = ("first_seen", "last_seen", "ended_by")
     same = ("workload", "uid", "mount", "scope", "peak_bytes", "size_bytes", "used_bytes")
     return {
-        **{key: trail[key] for key in same},
-        "workload_name": trail["name"],
-        **{key: trail[key] and text.timestamp(trail[key]) for key in times},
+        **{key: run[key] for key in same},
+        "workload_name": run["name"],
+        **{key: run[key] and text.timestamp(run[key]) for key in times},
     }
 
 
 def _as_the_job_saw_it(question: Question, evidence: Evidence) -> tuple[Question, Evidence]:
-    if not (trail := question.trail):
+    if not (run := question.run):
         return question, evidence
 
     def seen(incidents: Sequence[Json]) -> list[Json]:
-        return [wording.for_job([trail["workload"]], one) for one in incidents]
+        return [wording.for_job([run["workload"]], one) for one in incidents]
 
     return (
-        replace(question, trail=trail | {"incidents": seen(trail["incidents"])}),
+        replace(question, run=run | {"incidents": seen(run["incidents"])}),
         replace(evidence, incidents=seen(evidence.incidents), conditions=seen(evidence.conditions)),
     )
 
@@ -190,7 +189,7 @@ def diagnose(question: Question, evidence: Evidence) -> Json:
     if elsewhere:  # nothing of this machine has any bearing
         evidence = Evidence()
         symptom, found = _investigate(question, evidence)
-    against = ruled_out.causes(question, evidence)
+    against = background.ruled_out(question, evidence)
     excluded = {key: why for key, why in against.items() if key in SYMPTOMS[symptom]["likely"]}
     found = [one for one in found if one.tie or one.cause not in against]
     confirmed = bool(found) and found[0].confirmed
@@ -216,7 +215,7 @@ def diagnose(question: Question, evidence: Evidence) -> Json:
         "evidence": items,
         "likely_causes": others,
         "ruled_out": [text.printable(why) for why in excluded.values()],
-        "job": question.trail and _job(question.trail),
+        "job": question.run and _job(question.run),
         "ask_elsewhere": elsewhere and elsewhere.command,
         "library": sighting.library,
         "line": sighting.line,

@@ -11,19 +11,7 @@ _NUMBER = re.compile(
     r"|failed with (?:status|error)(?: code)?)"
     r"(?: is| was)?[ :=(#\[]{1,4}-?(\d{1,3})(?![\w-]|[.:]\d)"
 )
-_NUMBER_CUES = (
-    "rrno",
-    "ERRNO",
-    "Err#",
-    "rror:",
-    "rror=",
-    "rror (",
-    "rror(",
-    "rror code",
-    "s error",
-    "S error",
-    "m error",
-)
+_NUMBER_CUES = ("rrno", "ERRNO", "Err#", "rror", "fail")
 
 
 class Stated(NamedTuple):

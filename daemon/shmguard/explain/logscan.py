@@ -11,7 +11,7 @@ from functools import cache, partial
 from itertools import chain, islice, zip_longest
 
 from shmguard.explain import signatures
-from shmguard.explain.signatures import UNRECOGNISED, Match, Rank
+from shmguard.explain.signatures import UNRECOGNISED, Match
 
 BLOCK_BYTES = 256 * 1024  # stays in the processor's cache through the passes over it
 CONTEXT_CHARS = 32 * 1024  # kept on either side of a match
@@ -44,6 +44,7 @@ PLAIN = {
     **dict.fromkeys("\u201c\u201d", '"'),
 }
 
+LINE = re.compile(r"\n?.*")
 # As srun -l, torchrun, mpirun, Ray and vLLM label a rank's lines, and as NCCL labels its own.
 RANK = re.compile(r"^ *\d+: |\[[a-z]*[\d,]+\](?=[:<])|pid=\d+|:\d+:\d+(?= \[\d+\] )")
 # Where a mail program broke a sentence between words. A terminal cuts at its width.
@@ -177,13 +178,8 @@ class _Window:
 
     def after(self, right: int) -> Iterator[str]:
         """Later lines that are not blank."""
-        ceiling = min(right + CONTEXT_CHARS, len(self.flat))
-        for _ in range(SEARCH_LINES):
-            if right >= ceiling:
-                return
-            left, right = right, self.flat.find("\n", right + 1, ceiling)
-            right = ceiling if right < 0 else right
-            if line := self.flat[left:right][:REACH_CHARS].lstrip("\n").rstrip():
+        for one in islice(LINE.finditer(self.flat, right, right + CONTEXT_CHARS), SEARCH_LINES):
+            if line := one[0][:REACH_CHARS].lstrip("\n").rstrip():
                 yield line
 
     def sequel(self, left: int, right: int) -> Iterator[str]:
@@ -249,11 +245,11 @@ def _unwrapped(text: str, best: Match | None) -> Sighting | None:
 
 def _suspects(window: _Window, best: Match | None) -> list[tuple[int, int]]:
     """The bounds of the lines that could beat the best match so far, in order."""
-    rank = best.rank if best else None
-    found = window.hits(window.held(_cues_to_beat(rank, needs_trouble=False)))
-    if subjects := window.held(_cues_to_beat(rank, needs_trouble=True)):
+    catalog, rank = signatures.load(), best.rank if best else None
+    found = window.hits(window.held(catalog.cues(rank, needs_trouble=False)))
+    if subjects := window.held(catalog.cues(rank, needs_trouble=True)):
         # Either kind of word can be on every line of a healthy log, so the rarer is sought.
-        trouble = window.held(_trouble())
+        trouble = window.held(catalog.trouble)
         rarer, other = sorted([subjects, trouble], key=window.count) if trouble else ([], [])
         for left, right in window.hits(rarer):
             if any(map(window.flat[left:right].__contains__, other)):
@@ -318,21 +314,6 @@ def _stems() -> dict[bytes, bytes]:
     uses = Counter(part for own in parts.values() for part in set(own))
     best = {whole: max(own, key=uses.__getitem__) for whole, own in parts.items() if own}
     return {whole: stem for whole, stem in best.items() if uses[stem] > 1}
-
-
-@cache
-def _cues_to_beat(rank: Rank | None, *, needs_trouble: bool) -> list[str]:
-    return _shortest(signatures.load().cues(rank, needs_trouble=needs_trouble))
-
-
-@cache
-def _trouble() -> list[str]:
-    return _shortest(set(signatures.load().trouble))
-
-
-def _shortest(cues: set[str]) -> list[str]:
-    """Without those that contain another, whose lines are found anyway."""
-    return [cue for cue in cues if not any(other in cue for other in cues if other != cue)]
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -1,14 +1,17 @@
-"""What a daemon, or its history alone, knows about one error. A user gets only their own."""
+"""What a daemon, or its history alone, knows of an error and its job, for one user's eyes."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 from shmguard import clock, text
 from shmguard.explain.evidence import AFTER_SECONDS, BEFORE_SECONDS, NEAR_SECONDS, RECENT_SECONDS
+from shmguard.explain.logscan import MAX_MENTIONED, MAX_NAMES
+from shmguard.model import spelling, wording
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, cause_row, row
-from shmguard.model.records import HOST, NAMES_KEPT, Json, MountId, State
+from shmguard.model.records import HOST, NAMES_KEPT, Json, State
+from shmguard.model.run import Run
 from shmguard.publish import report
 from shmguard.publish.history import History, Stored
 from shmguard.watch.view import View
@@ -16,6 +19,9 @@ from shmguard.watch.view import View
 _KINDS = [k for k in Kind if any("explained_as" in cause for cause in row(k)["causes"].values())]
 _MOST_INCIDENTS = 500
 _MOST_PEAKS = 2000
+_MOST_WORDS = 8
+_MOST_OF_A_RUN = 50  # incidents
+_MOST_RUN_PEAKS = 20_000
 
 _Covered = dict[str, Json | None]  # name: its creator
 
@@ -110,17 +116,11 @@ def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
 
 
 def from_daemon(
-    view: View,
-    history: History,
-    recent: Iterable[Incident],
-    *,
-    viewer: int,
-    names: Sequence[str],
-    moment: float | None,
-    loosely: bool,
-    here: MountId | None,
+    view: View, history: History, recent: Iterable[Incident], viewer: int, request: Json
 ) -> Json:
-    """`here` is the /dev/shm of the process that asks."""
+    """The request's "here" is the /dev/shm of the process that asks."""
+    names, here = request.get("names", [])[: MAX_NAMES + MAX_MENTIONED], request.get("here")
+    moment, loosely = request.get("time"), bool(request.get("loosely"))
     blind_spots = list(view.all_blind_spots)
     past: Json = {"incidents": []}
     try:
@@ -129,12 +129,76 @@ def from_daemon(
         blind_spots.append(f"the past: the history cannot be read ({error})")
     # The latest may not be on disk yet, and with a full disk they never will be.
     incidents = {one["id"]: one for one in (*past["incidents"], *visible(viewer, names, recent))}
-    mount = view.found.mounts.get(here) if here else None
+    mount = view.found.mounts.get(tuple(here)) if here else None
     return {
         **past,
         **from_view(view, viewer, names),
         "incidents": list(incidents.values()),
         "blind_spots": blind_spots,
         "scope": text.unicode(mount.scope) if mount else HOST,
-        "watches_here": mount is not None,
+        "watched": mount is not None,
     }
+
+
+def _means(typed: str, workload: str, name: str | None) -> bool:
+    """A pod's name without its namespace is what its logs give as their host."""
+    return spelling.means(typed, workload, name) or (name or "").endswith(f"/{typed}")
+
+
+def _life(runs: list[Run], moment: float | None) -> tuple[Run, float]:
+    """The one at that moment, or else the latest, and when the one before it had ended."""
+    begun = [run for run in runs if moment is None or run.first_seen <= moment] or runs[:1]
+    return begun[-1], (begun[-2].ended_by or 0) if len(begun) > 1 else 0
+
+
+def find_run(
+    history: History,
+    recent: Iterable[Incident],
+    viewer: int,
+    words: Sequence[str],
+    moment: float | None,
+) -> Json | None:
+    """Of the first word that names a workload on record. Raises sqlite3.Error.
+
+    It has the fields of a Run, which are None if only incidents or peaks tell of the workload.
+    """
+    runs, every = history.runs(viewer or None), history.peaks(limit=_MOST_RUN_PEAKS)
+    # A private mount's total is as public as the host's.
+    peaks = [one for one in every if not one.workload or report.may_see(viewer, one.uid)]
+    in_memory = [one.to_record() for one in recent if report.may_see(viewer, one.uid)]
+    for typed in words[:_MOST_WORDS]:
+        known: Json = dict.fromkeys(field.name for field in fields(Run))
+        since, until = 0.0, float("inf")
+        if lives := [run for run in runs if _means(typed, run.workload, run.name)]:
+            run, since = _life(lives, moment)
+            if run is not lives[-1]:
+                until = lives[lives.index(run) + 1].first_seen
+            known, typed = asdict(run), run.workload  # noqa: PLW2901
+        stored = history.incidents(
+            since=since, uid=viewer or None, workload=typed, limit=_MOST_OF_A_RUN
+        )
+        records = (*(one.incident for one in stored), *in_memory)
+        shown = (wording.for_owner(one, wording.Reader(viewer)) for one in records)
+        incidents = {one["id"]: one for one in shown if spelling.affected(typed, one)}
+        own = [
+            one
+            for one in peaks
+            if spelling.means(typed, one.workload or one.scope, one.name)
+            and since - AFTER_SECONDS < one.hour < until
+        ]
+        names = [(one.workload or one.scope, one.name) for one in own]
+        for one in incidents.values():
+            names += zip(one["workloads"], one["workload_names"], strict=True)
+        if not lives:
+            if not (named := [pair for pair in names if spelling.means(typed, *pair)]):
+                continue
+            known["workload"], known["name"] = named[0]
+        during = [one for one in incidents.values() if since <= text.epoch(one["time"]) < until]
+        if known["scope"] is None:  # it ended before a census saw its mount
+            private = (one for one in during if one["scope"] == known["workload"])
+            known |= next(({key: one[key] for key in ("mount", "scope")} for one in private), {})
+        return known | {
+            "peak_bytes": max((one.bytes for one in own), default=None),
+            "incidents": during[-_MOST_OF_A_RUN:],
+        }
+    return None

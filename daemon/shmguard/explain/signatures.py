@@ -95,7 +95,7 @@ class Catalog:
     def __init__(self, data: Mapping[str, Any]) -> None:
         self._errnos = Errnos({code: row["texts"] for code, row in data["errors"].items()})
         self._meaning = {code: row.get("symptom") for code, row in data["errors"].items()}
-        self.trouble: list[str] = [*self._errnos.cues, *data.get("trouble", ())]
+        self.trouble = _shortest({*self._errnos.cues, *data.get("trouble", ())})
         self._firm, self._vague = data["symptoms"]["firm"], data["symptoms"]["vague"]
         self.symptoms: tuple[str, ...] = (*self._firm, *self._vague, UNRECOGNISED)
         self.names: dict[str, re.Pattern[str]] = {
@@ -111,6 +111,8 @@ class Catalog:
         for index, signature in enumerate(self.signatures):
             for cue in signature.cues:
                 self._by_cue.setdefault(cue, []).append(index)
+        self.all_cues = self._by_cue.keys()
+        self.cues = cache(self._cues)
 
     def _tier(self, symptom: str, *, doubts: int, aside: bool) -> int:
         """Firm symptoms, then the same with one doubt and with two, then the vague ones."""
@@ -121,7 +123,7 @@ class Catalog:
             return 3 * firm + 2 * len(self._vague) - 3
         return int(self._firm.index(symptom)) + firm * doubts
 
-    def cues(self, to_beat: Rank | None = None, *, needs_trouble: bool = False) -> set[str]:
+    def _cues(self, to_beat: Rank | None = None, *, needs_trouble: bool = False) -> set[str]:
         """Literals, one of which is in every line that could be more specific than `to_beat`.
 
         They come in two sets. Those that need trouble count only beside a word of `trouble`.
@@ -137,7 +139,7 @@ class Catalog:
                 )
             if to_beat is None or (best, index) < to_beat:
                 found.update(one.cues)
-        return found
+        return _shortest(found)
 
     def match(
         self,
@@ -169,10 +171,6 @@ class Catalog:
                 return Match(symptom, rank, one.library, name, found.start(), guessed, error, cause)
         return None
 
-    @property
-    def all_cues(self) -> Iterable[str]:
-        return self._by_cue.keys()
-
     def _nearby_error(
         self, subject: re.Match[str], earlier: Lines, later: Lines
     ) -> tuple[str | None, bool]:
@@ -194,6 +192,11 @@ class Catalog:
             ):
                 return stated.code, True
         return None, True
+
+
+def _shortest(cues: set[str]) -> set[str]:
+    """Without those that contain another, whose lines are found anyway."""
+    return {cue for cue in cues if not any(other in cue for other in cues if other != cue)}
 
 
 def _split(meaning: str) -> tuple[str, str | None]:

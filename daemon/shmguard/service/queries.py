@@ -15,8 +15,7 @@ from shmguard.commands.events import MOST_EVENTS, Selection, is_on_record
 from shmguard.config import accepted
 from shmguard.config.writing import to_yaml
 from shmguard.errors import ShmguardError
-from shmguard.explain import lookup, trail
-from shmguard.explain.logscan import MAX_MENTIONED, MAX_NAMES
+from shmguard.explain import lookup
 from shmguard.model import spelling
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -141,28 +140,20 @@ class Queries:
             is_on_record(self._recorder.history, typed, uid)
         )
 
-    def _op_trail(self, request: Json, viewer: int) -> Iterator[Json]:
+    def _op_find_run(self, request: Json, viewer: int) -> Iterator[Json]:
         uid, words = _asked_about(request, viewer), list(map(str, request["words"]))
         trio.from_thread.run(self._recorder.flush, _LONGEST_WAIT_SECONDS)
         recent = [incident for _, incident in list(self._reporter.recent)]
         try:
-            found = trail.find(self._recorder.history, recent, uid, words, request.get("time"))
+            found = lookup.find_run(self._recorder.history, recent, uid, words, request.get("time"))
         except sqlite3.Error as error:
             raise ShmguardError(f"the history cannot be read ({error})") from None
         yield found or {}
 
     def _op_evidence(self, request: Json, viewer: int) -> Iterator[Json]:
-        uid, here = _asked_about(request, viewer), request.get("here")
-        yield lookup.from_daemon(
-            self._view,
-            self._recorder.history,
-            [incident for _, incident in list(self._reporter.recent)],
-            viewer=uid,
-            names=request.get("names", [])[: MAX_NAMES + MAX_MENTIONED],
-            moment=request.get("time"),
-            loosely=bool(request.get("loosely")),
-            here=here and tuple(here),
-        )
+        uid = _asked_about(request, viewer)
+        recent = [incident for _, incident in list(self._reporter.recent)]
+        yield lookup.from_daemon(self._view, self._recorder.history, recent, uid, request)
 
     def _op_reap(self, request: Json, viewer: int) -> Iterator[Json]:
         if viewer != 0:

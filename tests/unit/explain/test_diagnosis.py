@@ -52,13 +52,13 @@ NCCL_FULL = (
 DENIED = "NCCL WARN Call to shm_open failed : Permission denied"
 
 
-def explain(log, *incidents, uid=ALICE, at=None, standing=(), trail=None, elsewhere=None, **facts):
+def explain(log, *incidents, uid=ALICE, at=None, standing=(), run=None, elsewhere=None, **facts):
     """As `uid` would get it. None is root, who does not say whose job it was."""
     sighting = replace(scan([log.encode()]), time=at)
     question = replace(
         explain_command.question(Config(), sighting, uid), now=NOW, uid=uid, as_root=not uid
     )
-    question = replace(question, trail=trail, elsewhere=elsewhere)
+    question = replace(question, run=run, elsewhere=elsewhere)
     history = History(None)
     history.add(incidents)
     past = lookup.from_history(history, uid or 0, sighting.all_names, at, NOW)
@@ -357,7 +357,7 @@ def test_a_look_alike_is_named_and_no_full_mount_is_blamed(log, words, confirmed
 
 
 def ran(first_seen, last_seen, used):
-    """The trail of TRAINER's job, with its mount's usage as it ended."""
+    """The record of TRAINER's job, with its mount's usage as it ended."""
     run = Run("slurm:4211", 0, None, ALICE, first_seen, last_seen)
     end = {"ended_by": last_seen + 1, "size_bytes": 64 * MIB, "used_bytes": used}
     place = {"mount": "/dev/shm", "scope": HOST, "peak_bytes": None, "incidents": []}
@@ -373,8 +373,8 @@ def test_a_purge_with_no_victim_is_offered_only_for_a_job_that_ended_just_then(l
     naming_it = [incident.to_json()] if maker is TRAINER else []
 
     def cause(last_seen, **job):
-        trail = ran(THEN - 600, last_seen, 0) | job | {"incidents": naming_it}
-        return explain(log, incident, at=last_seen + 1, trail=trail, uid=None)["cause"]
+        run = ran(THEN - 600, last_seen, 0) | job | {"incidents": naming_it}
+        return explain(log, incident, at=last_seen + 1, run=run, uid=None)["cause"]
 
     for last_seen in (THEN - 0.5, THEN + 3):
         assert re.search("unconfirmed. Possible: .*systemd-logind removed", cause(last_seen))
@@ -392,8 +392,8 @@ def test_a_purge_that_hit_another_job_is_no_cause_for_one_that_had_only_left_a_f
     incident = removals.describe(removal, Logind(None, remove_ipc=True))
 
     def answer(last_seen):
-        trail = ran(THEN - 600, last_seen, 0) | {"incidents": [incident.to_json()]}
-        return explain(log, incident, at=last_seen + 1, trail=trail, uid=None)
+        run = ran(THEN - 600, last_seen, 0) | {"incidents": [incident.to_json()]}
+        return explain(log, incident, at=last_seen + 1, run=run, uid=None)
 
     assert "removed 1 IPC object" not in answer(THEN - 10)["cause"]
     assert re.search("unconfirmed. Possible: .*systemd-logind removed", answer(THEN)["cause"])
@@ -406,7 +406,7 @@ def left_by(name):
 
 @pytest.mark.parametrize("uid", [ALICE, None])
 def test_a_jobs_own_segments_are_not_blamed_as_an_ended_jobs(uid):
-    job = {"uid": uid, "at": THEN, "trail": ran(THEN - 60, THEN - 1, 63 * MIB)}
+    job = {"uid": uid, "at": THEN, "run": ran(THEN - 60, THEN - 1, 63 * MIB)}
     own = explain(NCCL_FULL, left_by("slurm:4211"), **job)
     assert own["confirmed"]
     assert not re.search("ended|reap|reclaim", own["cause"] + own["advice"])
@@ -426,16 +426,16 @@ def test_a_jobs_own_segments_are_not_blamed_as_an_ended_jobs(uid):
     ],
 )
 def test_a_mount_that_was_emptied_before_the_job_is_not_its_cause(log, lasted, used, blamed):
-    trail = ran(THEN + 10, THEN + 10 + lasted, used)
-    answer = explain(log, left_by("slurm:7"), at=trail["ended_by"], trail=trail)
+    run = ran(THEN + 10, THEN + 10 + lasted, used)
+    answer = explain(log, left_by("slurm:7"), at=run["ended_by"], run=run)
     assert ("reap" in answer["advice"]) == blamed
     assert blamed or not answer["confirmed"]
 
 
 @pytest.mark.parametrize(("peak", "offered"), [(MIB, False), (None, True)])
 def test_an_earlier_bad_mode_is_no_cause_for_a_job_that_made_segments(peak, offered):
-    trail = ran(THEN + 10, THEN + 20, 0) | {"peak_bytes": peak}
-    answer = explain("It failed.", fault(mode=0o755), at=trail["ended_by"], trail=trail)
+    run = ran(THEN + 10, THEN + 20, 0) | {"peak_bytes": peak}
+    answer = explain("It failed.", fault(mode=0o755), at=run["ended_by"], run=run)
     assert ("0755" in str(answer)) == offered
 
 
@@ -452,9 +452,9 @@ def test_a_guard_that_is_on_is_not_offered_as_the_fix():
 
 @pytest.mark.parametrize(("peak", "blamed"), [(3 * MIB, True), (62 * MIB, False)])
 def test_leftovers_are_not_blamed_if_the_job_itself_had_their_room(peak, blamed):
-    trail = ran(THEN + 80, THEN + 90, 64 * MIB) | {"peak_bytes": peak}
+    run = ran(THEN + 80, THEN + 90, 64 * MIB) | {"peak_bytes": peak}
     own = replace(filled(64 * MIB, Severity.CRITICAL), time=THEN + 90)
-    answer = explain(NCCL_FULL, left_by("slurm:7"), own, at=THEN + 90, trail=trail)
+    answer = explain(NCCL_FULL, left_by("slurm:7"), own, at=THEN + 90, run=run)
     assert ("slurm:7" in answer["cause"], "reap" in answer["advice"]) == (blamed, blamed)
 
 
@@ -471,8 +471,8 @@ def test_leftovers_are_not_blamed_if_the_mount_held_less_since():
 @pytest.mark.parametrize(("used", "offered"), [(MIB, False), (63 * MIB, True)])
 def test_a_mount_that_filled_after_the_job_is_not_its_cause(used, offered):
     later = filled(63 * MIB, Severity.CRITICAL)
-    trail = ran(THEN - 20, THEN - 15, used) | {"peak_bytes": MIB, "incidents": [later.to_json()]}
-    answer = explain("It failed.", later, at=trail["ended_by"], trail=trail)
+    run = ran(THEN - 20, THEN - 15, used) | {"peak_bytes": MIB, "incidents": [later.to_json()]}
+    answer = explain("It failed.", later, at=run["ended_by"], run=run)
     assert ("% full" in answer["cause"]) == offered
 
 

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from shmguard.explain import origin, trail
+from shmguard.explain import lookup, origin
 from shmguard.explain.logscan import scan
 from shmguard.explain.origin import Elsewhere
 from shmguard.model.incident import Incident
@@ -61,9 +61,9 @@ def test_the_life_at_the_time_of_the_error_is_meant():
     with closing(History(None)) as history:
         lives = [Run("unit:a.service", n, None, ALICE, n, n + 5, n + 6) for n in (100, 200)]
         history.add_runs(lives)
-        found = [trail.find(history, (), ALICE, ["b", "a"], at) for at in (None, 103, 50)]
+        found = [lookup.find_run(history, (), ALICE, ["b", "a"], at) for at in (None, 103, 50)]
         assert [one["life"] for one in found] == [200, 100, 100]
-        assert trail.find(history, (), BOB, ["a"], None) is None
+        assert lookup.find_run(history, (), BOB, ["a"], None) is None
 
 
 def test_a_container_that_ended_before_a_census_has_the_mount_of_its_incidents():
@@ -72,7 +72,7 @@ def test_a_container_that_ended_before_a_census_has_the_mount_of_its_incidents()
     died = Incident(Kind.SIGBUS, Severity.CRITICAL, "It died.", "Enlarge it.", mount=mount)
     with closing(History(None)) as history:
         history.add_runs([Run(name, 1, "short", ALICE, 100, 101)])
-        assert trail.find(history, [died], 0, ["short"], None)["scope"] == name
+        assert lookup.find_run(history, [died], 0, ["short"], None)["scope"] == name
 
 
 def test_a_flood_of_containers_erases_only_its_own_users_runs():

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from shmguard.config import Config
-from shmguard.explain import lookup, trail
+from shmguard.explain import lookup
 from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -114,7 +114,7 @@ def test_nor_does_explain_name_him_or_know_his_job(incident):
     with closing(History(None)) as history:
         history.add([incident])
         evidence = lookup.from_history(history, ALICE, ["weights"], None, incident.time + 1)
-        hers, his = (trail.find(history, (), ALICE, [w], None) for w in ("4211", "secret/pod"))
+        hers, his = (lookup.find_run(history, (), ALICE, [w], None) for w in ("4211", "secret/pod"))
     assert hers["incidents"]
     assert not OF_HIS.search(json.dumps([evidence, hers]))
     assert his is None
