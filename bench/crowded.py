@@ -57,7 +57,7 @@ def _leave(box: Sandbox, daemon: Daemon) -> None:
 
 def _wait_for_census(daemon: Daemon) -> None:
     asked_at = time.time()
-    daemon.cli("reload", check=True)
+    daemon.cli("status", check=True)
     wait_for(lambda: (daemon.metric("shmguard_census_timestamp_seconds") or 0) > asked_at, 300)
 
 

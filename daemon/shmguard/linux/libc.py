@@ -19,7 +19,7 @@ SYS_OPENAT2 = 437
 RESOLVE_NO_SYMLINKS, RESOLVE_CACHED = 0x4, 0x20
 FSPICK_EMPTY_PATH = 8
 FSCONFIG_SET_FLAG, FSCONFIG_SET_STRING, FSCONFIG_CMD_RECONFIGURE = 0, 1, 7
-M_ARENA_MAX = -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 RENAME_NOREPLACE = 0x1
 STATX_BTIME = 0x800
 
@@ -105,6 +105,9 @@ def use_one_heap() -> None:
     """glibc gives each thread a heap of its own, and what one has freed the next cannot use."""
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(M_ARENA_MAX, 1)
+        # Left to itself glibc raises these, and the large arrays of a census then leave holes.
+        _libc.mallopt(M_MMAP_THRESHOLD, 2**19)
+        _libc.mallopt(M_TRIM_THRESHOLD, 2**20)
 
 
 def name_to_handle_at(fd: int) -> bytes:
