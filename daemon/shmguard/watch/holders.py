@@ -1,6 +1,7 @@
 """One pass over what all processes hold. It builds on the last, and reads only what it must."""
 
 import os
+import random
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -57,11 +58,11 @@ def without_oldest(reads: Mapping[int, Read]) -> dict[int, Read]:
 
 
 class Scan:
-    """Scans may overlap, as each read is stamped and never changed."""
+    """Scans may overlap. Each read is stamped and never changed, so they share theirs in `last`."""
 
     def __init__(
         self,
-        last: Mapping[int, Read],
+        last: dict[int, Read],
         devices: Collection[int],
         suspects: Suspects,
         finder: FileFinder | None,
@@ -72,14 +73,14 @@ class Scan:
         # A process that has not run cannot have opened, mapped or closed anything.
         self.asleep = {
             pid: read
-            for pid, read in last.items()
+            for pid, read in last.copy().items()
             if read.cpu_time is not None and read.cpu_time == self.cpu_times.get(pid)
         }
 
     def _is_good(self, read: Read, process: Process) -> bool:
         if has_run := process.pid not in self.asleep:
-            is_small = read.held.size < _SMALL_SIZE
-            if is_small or process != read.process or self._suspects.include(process, read.at):
+            is_due = read.held.size < _SMALL_SIZE or self._suspects.include(process, read.at)
+            if process != read.process or (is_due and read.at <= self._began):
                 return False
         return still_holds(read.held, self._devices, self._finder, has_run=has_run)
 
@@ -89,7 +90,9 @@ class Scan:
             return read
         # A pass for one mount must not lose what the process holds on others.
         wanted = {*self._devices, *read.held.inodes} if read and read.held.inodes else self._devices
-        return Read(process, holdings(pid, wanted, self._finder), self.cpu_times[pid], self._began)
+        at, held = clock.now(), holdings(pid, wanted, self._finder)
+        read = self._last[pid] = Read(process, held, self.cpu_times[pid], at)
+        return read
 
     def read(self, table: ProcessTable, seconds: float) -> tuple[dict[int, Read], Holders]:
         devices, creators = set(self._devices), self._suspects.creators
@@ -98,8 +101,10 @@ class Scan:
             for pid, read in self.asleep.items()
             if devices.isdisjoint(read.held.inodes) and devices.isdisjoint(read.held.other_devices)
         }
-        # Creators first, as they may be about to exit.
-        pids = sorted((p for p in table.by_pid if p not in reads), key=lambda p: p not in creators)
+        # Creators first, as they may be about to exit. Scans in step would have nothing to share.
+        pids = sorted(
+            table.by_pid.keys() - reads, key=lambda p: (p not in creators, random.random())
+        )
         reading = timed_reads.MEMORY.each(lambda pid: self._look(table.by_pid[pid]), pids, seconds)
         reads |= reading.results
         times = (read.at for pid, read in reading.results.items() if pid not in self.asleep)

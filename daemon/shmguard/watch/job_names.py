@@ -1,14 +1,15 @@
 """Finds in the ledger the names that one workload made, so that its epilog walks no mount."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from shmguard import clock
 from shmguard.model import spelling
 from shmguard.model.families import Families
 from shmguard.model.order import Order
-from shmguard.model.records import HOST, Mount, MountId, Process
+from shmguard.model.records import HOST, Mount, MountId, Workload
 from shmguard.watch.ledger import Ledger
 from shmguard.watch.names import NameIndex
 
@@ -25,36 +26,23 @@ class JobNames:
     of_unknown_maker: dict[int, "array[int]"] = field(default_factory=dict)
 
 
-class _Members:
-    """Who is in the workload that was typed. Most names share their creator with many others."""
-
-    def __init__(self, typed: str) -> None:
-        self._typed, self._known = typed, dict[int, tuple[bool, object]]()
-
-    def __contains__(self, one: Process | Mount) -> bool:
-        if id(one) not in self._known:
-            made_in, typed = one.workload, self._typed
-            is_member = made_in is not None and (
-                typed == made_in.name or spelling.means(typed, made_in.name, made_in.known_as)
-            )
-            self._known[id(one)] = is_member, one  # kept, so that no other gets its id
-        return self._known[id(one)][0]
+_IsMeant = Callable[[Workload | None], bool]
 
 
-def _wait_for_first_scan(ledger: Ledger, members: _Members) -> None:
+def _wait_for_first_scan(ledger: Ledger, is_meant: _IsMeant) -> None:
     """After a restart, it is that scan which gives each name its creator again."""
     deadline, indexes = clock.now() + _FIRST_SCAN_SECONDS, list(ledger.indexes.values())
 
     def is_scanning() -> bool:
         return any(map(ledger.directories.is_scanning, indexes))
 
-    if is_scanning() and any(one in members for one in ledger.remembered.values()):
+    if is_scanning() and any(is_meant(one.workload) for one in ledger.remembered.values()):
         while is_scanning() and clock.now() < deadline:
             clock.sleep(0.05)
 
 
 def _search(
-    index: NameIndex, members: _Members, families: Families
+    index: NameIndex, is_meant: _IsMeant, families: Families
 ) -> tuple[set[str], "array[int]"]:
     reapable = {name for name, family in families.by_name.items() if family.reap}
     names, unknown, last, is_member = set[str](), array("Q"), None, False
@@ -64,7 +52,7 @@ def _search(
             if (creator is None or entry.inferred) and entry.family in reapable:
                 unknown.extend(() if entry.is_directory else (entry.inode,))
             if creator is not last:
-                last, is_member = creator, creator is not None and creator in members
+                last, is_member = creator, is_meant(creator.workload if creator else None)
             if is_member:
                 family = families.match(name := directory.path(base), entry.is_directory)
                 if family.directory and family.reap:
@@ -76,14 +64,20 @@ def _search(
 
 def find(order: Order, mounts: Iterable[Mount], ledger: Ledger, families: Families) -> JobNames:
     """From any thread but the loop's."""
-    found, members = JobNames(), _Members(order.workload or "")
-    _wait_for_first_scan(ledger, members)
+    found, means = JobNames(), cache(spelling.means)
+
+    def is_meant(one: Workload | None) -> bool:
+        return one is not None and (
+            order.workload == one.name or means(order.workload, one.name, one.known_as)
+        )
+
+    _wait_for_first_scan(ledger, is_meant)
     for mount in mounts:
         index = ledger.indexes.get(mount.id)
-        names, unknown = _search(index, members, families) if index else (set(), array("Q"))
-        if names or mount.scope == HOST or mount.shared or mount in members:
+        names, unknown = _search(index, is_meant, families) if index else (set(), array("Q"))
+        if names or mount.scope == HOST or mount.shared or is_meant(mount.workload):
             found.mounts.append(mount)
             found.of_unknown_maker.setdefault(mount.device, array("Q")).extend(unknown)
-            if not (order.now and mount in members):  # --now needs no creator in its own mount
+            if not (order.now and is_meant(mount.workload)):  # there, --now needs no creator
                 found.names[mount.id] = names
     return found

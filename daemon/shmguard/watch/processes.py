@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar, cast
@@ -119,7 +119,7 @@ class Processes:
     def __init__(self, taskstats: Taskstats | None = None) -> None:
         self._taskstats = taskstats
         self._seen: dict[int, _Seen] = {}
-        self._reads: Mapping[int, Read] = {}
+        self._reads: dict[int, Read] = {}
         # Zombies and kernel threads, by their CPU time. A large node has thousands, mostly asleep.
         self._left_out: dict[int, int] = {}
         self._exits: OrderedDict[int, tuple[float, Exit]] = OrderedDict()

@@ -7,7 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from shmguard.model.holders import ProcessTable
+from shmguard.model.records import Process
 from shmguard.watch import timed_reads
+from shmguard.watch.holders import EVERYONE, Scan
 from shmguard.watch.processes import Processes
 from shmguard.watch.timed_reads import MAX_STUCK, MAX_STUCK_PER_USER, Reader
 from support.waiting import wait_for
@@ -82,3 +85,18 @@ def test_hung_calls_are_bounded_for_each_user_and_leave_root_its_share(gate):
     gate.set()
     wait_for(lambda: not reader.is_hung(0))
     assert reader.has_room(1500)
+
+
+def test_scans_that_overlap_share_only_what_was_read_after_they_began():
+    reads, table = {}, ProcessTable([Process(pid := os.getpid())])
+
+    def begin():
+        return Scan(reads, (), EVERYONE, None)
+
+    def read(scan):
+        return scan.read(table, 10)[1].by_pid[pid]
+
+    first, second = begin(), begin()
+    shared = read(first)
+    assert read(second) is shared
+    assert read(begin()) is not shared
