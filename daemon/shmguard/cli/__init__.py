@@ -1,4 +1,4 @@
-"""The command line: one module per command, each with a click command called `command`."""
+"""The command line: a module for each command or pair of commands, imported when it is run."""
 
 import atexit
 import gc
@@ -6,11 +6,13 @@ import io
 import logging
 import signal
 import sys
+from functools import cache
 from importlib import import_module
 
 import click
 
 from shmguard import __version__, text
+from shmguard.cli import options
 from shmguard.errors import ShmguardError
 from shmguard.publish.protocol import MismatchError
 
@@ -36,6 +38,15 @@ COMMANDS = (
     "install",
     "uninstall",
 )
+_MODULES = {"resume": "drain", "reload": "config", "uninstall": "install"}  # if not their own
+
+
+@cache
+def _load(name: str) -> click.Command:
+    members = vars(import_module(f"shmguard.cli.{_MODULES.get(name, name)}")).values()
+    (command,) = (one for one in members if isinstance(one, click.Command) and one.name == name)
+    options.add_common(command)
+    return command
 
 
 class _Warnings(logging.Handler):
@@ -55,10 +66,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"shmguard.cli.{cmd_name}").command
-        return command
+        return _load(cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> None:
         try:

@@ -1,7 +1,6 @@
 import os
 import sys
 import time
-from pathlib import Path
 
 import click
 
@@ -33,13 +32,10 @@ class _Check(click.Command):
 
 
 def _ask_daemon(
-    socket: Path | None,
-    directories: list[str],
-    op: str = "conditions",
-    seconds: float = _DAEMON_SECONDS,
+    directories: list[str], op: str = "conditions", seconds: float = _DAEMON_SECONDS
 ) -> Json | None:
     try:
-        daemon = find_daemon(socket, directories or [os.path.realpath(DEV_SHM)], seconds)
+        daemon = find_daemon(options.socket(), directories or [os.path.realpath(DEV_SHM)], seconds)
         if daemon:
             return dict(daemon.ask(op, seconds, wait=seconds / 2))
     except ShmguardError:
@@ -107,15 +103,8 @@ _FORMATS = {"text": _text, "nagios": _nagios, "npd": _npd}
     help="The output and exit codes to use.",
 )
 @options.as_json
-@options.common
 def command(
-    paths: tuple[str, ...],
-    need: int | None,
-    lasting: bool,
-    style: str,
-    as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
+    paths: tuple[str, ...], need: int | None, lasting: bool, style: str, as_json: bool
 ) -> None:
     """Tell whether this node, or this container, is fit for a job.
 
@@ -129,18 +118,16 @@ def command(
       shmguard check --format nagios
     """
     try:
-        settings = load_settings(config_file, socket, patience=_DAEMON_SECONDS)
+        settings = load_settings(options.config_file(), options.socket(), patience=_DAEMON_SECONDS)
         directories = checked_paths(paths)
-        result = check.check(settings, directories, need, _ask_daemon(socket, directories))
+        result = check.check(settings, directories, need, _ask_daemon(directories))
         if lasting and check.has_critical(result):
             time.sleep(_SETTLE_SECONDS)
-            result = check.check(settings, directories, need, _ask_daemon(socket, directories))
+            result = check.check(settings, directories, need, _ask_daemon(directories))
         if lasting and check.has_critical(result, SHORTAGES):
-            status = _ask_daemon(socket, directories, "status", _CENSUS_SECONDS)
+            status = _ask_daemon(directories, "status", _CENSUS_SECONDS)
             passing = check.passing_shortages(settings, directories, need, status)
-            result = check.check(
-                settings, directories, need, _ask_daemon(socket, directories), passing
-            )
+            result = check.check(settings, directories, need, _ask_daemon(directories), passing)
     except (ShmguardError, OSError) as error:
         (output.note if style == "text" else output.say)(f"SHM UNKNOWN - {error}")
         sys.exit(_UNKNOWN)

@@ -5,6 +5,7 @@ import click
 
 from shmguard import config
 from shmguard.cli import options, output
+from shmguard.commands.client import need_daemon
 from shmguard.config import sources, writing
 from shmguard.errors import ShmguardError
 
@@ -24,14 +25,7 @@ from shmguard.errors import ShmguardError
     help="Where the candidate will go, such as a file in config.d. [default: the main file]",
 )
 @options.as_json
-@options.common
-def command(
-    candidate: Path | None,
-    place: Path | None,
-    as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
-) -> None:
+def command(candidate: Path | None, place: Path | None, as_json: bool) -> None:
     """Check the configuration, and show every setting.
 
     It reads the file and config.d/*.yaml beside it, and checks the TLS files too. The output is a
@@ -43,6 +37,7 @@ def command(
       shmguard config --candidate new.yaml --as /etc/shmguard/config.d/50-site.yaml
       shmguard config --candidate new.yaml && sudo cp new.yaml /etc/shmguard/config.yaml
     """
+    config_file = options.config_file()
     from shmguard.publish.tls import tls_context  # keeps --help quick
 
     if place and not candidate:
@@ -62,3 +57,19 @@ def command(
         output.dump(writing.to_json(loaded) | {"origins": writing.origins_to_json(loaded)})
     else:
         click.echo(writing.to_yaml(loaded, origins=True), nl=False)
+
+
+@click.command("reload")
+def reload_command() -> None:
+    """Have the daemon read its configuration file again.
+
+    If the file is bad, this prints why and exits with 1, and the daemon keeps its old settings.
+    `systemctl reload shmguard` runs this command.
+
+    \b
+    Example:
+      sudo shmguard reload
+    """
+    if options.config_file():
+        raise click.UsageError("the daemon reloads the file that it was started with, not --config")
+    output.say(f"Reloaded {need_daemon(options.socket()).ask('reload')}.")

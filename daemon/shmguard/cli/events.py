@@ -52,14 +52,8 @@ def _dump_with_names(found: Iterable[tuple[Json, events.Names]]) -> None:
 @options.workload("Only those that affected this workload.")
 @click.option("--names", is_flag=True, help="List all the segments of each incident.")
 @click.option("--follow", "-f", is_flag=True, help="Wait for new ones. JSON is then one a line.")
-@click.option(
-    "--state-dir",
-    type=options.FILE,
-    metavar="DIR",
-    help="Where the history is, if no daemon runs. [default: the service's, and your own]",
-)
+@options.state_dir
 @options.as_json
-@options.common
 def command(
     since: float | None,
     kinds: tuple[str, ...],
@@ -69,8 +63,6 @@ def command(
     follow: bool,
     state_dir: Path | None,
     as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
 ) -> None:
     """Show past incidents, oldest first.
 
@@ -83,6 +75,7 @@ def command(
       sudo shmguard events --kind reaped --names
       shmguard events --workload 4211 --follow
     """
+    socket = options.socket()
     selection = events.Selection(since or 0, kinds, user, workload)
     files: list[Path] = []
     if daemon := need_daemon(socket) if follow else find_daemon(socket):

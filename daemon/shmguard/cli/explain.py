@@ -74,10 +74,9 @@ def _given(words: tuple[str, ...], file: Path | None, workload: str | None) -> G
 
 
 def _show(result: Json, terminal: Json) -> None:
-    confirmed, cause = result["confirmed"], result["cause"]
     title = output.styled(result["symptom"], bold=True)
     if result["symptom"] != UNRECOGNISED:
-        word, colour = ("confirmed", "green") if confirmed else ("unconfirmed", "yellow")
+        word, colour = ("confirmed", "green") if result["confirmed"] else ("unconfirmed", "yellow")
         title += f", cause {output.styled(word, colour)}"
     elif result["job"] and not result["line"]:
         title = output.styled(text.printable(result["job"]["workload"]), bold=True)
@@ -86,21 +85,14 @@ def _show(result: Json, terminal: Json) -> None:
     click.echo(title)
     if result["line"]:
         output.paragraph(f"line {result['line_number']}: {result['line']}", "  ")
-    sections = {
-        "Cause": [cause],
-        "Fix": [terminal["fix"]],
-        "Evidence": [one["message"] for one in terminal["evidence"]],
-        "Ruled out": result["ruled_out"],
-    }
+    output.section("Cause", [result["cause"]])
+    output.section("Fix", [terminal["fix"]])
     if terminal["needs_root"] and os.geteuid() != 0:
-        sections["Fix"].append(FOR_ADMINISTRATOR)
-    for heading, paragraphs in sections.items():
-        if paragraphs:
-            output.heading(heading)
-        for paragraph in paragraphs:
-            output.paragraph(paragraph, "  ")
-        if heading == "Fix" and (command := result["ask_elsewhere"]):
-            output.say(f"    {command}")  # on one line, to be copied
+        output.paragraph(FOR_ADMINISTRATOR, "  ")
+    if command := result["ask_elsewhere"]:
+        output.say(f"    {command}")  # on one line, to be copied
+    output.section("Evidence", [one["message"] for one in terminal["evidence"]])
+    output.section("Ruled out", result["ruled_out"])
     if others := terminal["others"]:
         output.heading("Other possible causes")
     for other in others:
@@ -115,14 +107,8 @@ def _show(result: Json, terminal: Json) -> None:
 @options.workload("The job. It needs no log.")
 @click.option("--at", type=options.MOMENT, help="When it failed: 2h (ago), or a date and time.")
 @click.option("--user", type=options.USER, help="For root: whose job it was.")
-@click.option(
-    "--state-dir",
-    type=options.FILE,
-    metavar="DIR",
-    help="Where the history is, if no daemon runs. [default: the service's, or your own daemon's]",
-)
+@options.state_dir
 @options.as_json
-@options.common
 def command(
     words: tuple[str, ...],
     file: Path | None,
@@ -131,8 +117,6 @@ def command(
     user: int | None,
     state_dir: Path | None,
     as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
 ) -> None:
     """Go from a job's error to its cause and fix.
 
@@ -148,11 +132,12 @@ def command(
       sudo shmguard explain --user alice --at "2026-03-14 03:12" "Bus error"
       kubectl logs trainer-0 | shmguard explain --workload ml/trainer-0 --json -
     """
+    socket = options.socket()
     if at is not None and not 0 < at < time.time() + 86400:
         raise click.BadParameter("expected a time in the past", param_hint="--at")
     if user is not None and os.geteuid() not in (0, user):
         raise ShmguardError("only root can ask about another user's job")
-    settings, given = load_settings(config_file, socket), _given(words, file, workload)
+    settings, given = load_settings(options.config_file(), socket), _given(words, file, workload)
     if at:
         given = replace(given, sighting=replace(given.sighting, time=at))
     result = explain.answer(settings, given, user, find_daemon(socket), state_dir)

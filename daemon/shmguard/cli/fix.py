@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import click
 
@@ -21,15 +20,8 @@ _LABELS = {"planned": "Would do", "done": "Done", "refused": "Will not do", "fai
 @click.option("--size", type=options.SIZE, help="Resize the mount to this.")
 @options.apply
 @options.as_json
-@options.common
 def command(
-    only: tuple[str, ...],
-    paths: tuple[str, ...],
-    size: int | None,
-    apply: bool,
-    as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
+    only: tuple[str, ...], paths: tuple[str, ...], size: int | None, apply: bool, as_json: bool
 ) -> None:
     """Repair /dev/shm's mode or size, or turn RemoveIPC off for good.
 
@@ -44,6 +36,7 @@ def command(
       sudo shmguard fix --only size --size 256G --apply
       sudo shmguard fix --only size --size 8G --path /proc/4211/root/dev/shm --apply
     """
+    config_file, socket = options.config_file(), options.socket()
     if only and (fix.SIZE in only) != (size is not None):
         raise click.UsageError("--only size and --size go together")
     if paths and fix.REMOVE_IPC in only:

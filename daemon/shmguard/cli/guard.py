@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard.cli import options, output
@@ -28,10 +26,7 @@ def _show(state: Json) -> None:
 @click.argument("action", type=click.Choice(["status", "on", "off", "auto"]), default="status")
 @click.option("--force", is_flag=True, help="Turn it off even if a running job may need it.")
 @options.as_json
-@options.common
-def command(
-    action: str, force: bool, as_json: bool, config_file: Path | None, socket: Path | None
-) -> None:
+def command(action: str, force: bool, as_json: bool) -> None:
     """Show the guard, or turn it on or off.
 
     The guard stops a logout from deleting a job's shared memory.
@@ -45,6 +40,7 @@ def command(
       sudo shmguard guard on
       sudo shmguard guard auto
     """
+    config_file, socket = options.config_file(), options.socket()
     settings, daemon = load_settings(config_file, socket), find_daemon(socket)
     if action == "auto" and not daemon:
         # A bad file must not pass for mode observe.

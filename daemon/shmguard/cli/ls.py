@@ -1,6 +1,5 @@
 import json
 import time
-from pathlib import Path
 
 import click
 
@@ -45,10 +44,7 @@ def _dump(segments: Spool) -> None:
 @click.command("ls")
 @options.paths
 @options.as_json
-@options.common
-def command(
-    paths: tuple[str, ...], as_json: bool, config_file: Path | None, socket: Path | None
-) -> None:
+def command(paths: tuple[str, ...], as_json: bool) -> None:
     """List segments, the unlinked ones too, largest first.
 
     Root sees all of them, and any other user only their own.
@@ -59,7 +55,7 @@ def command(
       sudo shmguard ls --json | jq '.[] | select(.state == "unlinked")'
     """
     asked_at = time.time()
-    segments, age = Node(config_file, socket, paths).segments()
+    segments, age = Node(options.config_file(), options.socket(), paths).segments()
     if as_json:
         _dump(segments)
     else:

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard.cli import options, output
@@ -7,8 +5,7 @@ from shmguard.commands import notify
 
 
 @click.command("notify")
-@options.common
-def command(config_file: Path | None, socket: Path | None) -> None:
+def command() -> None:
     """Tell a Slurm job's owner of its incidents, from the epilog.
 
     The cause and the fix go to the end of the job's error output, written as the job's user, and
@@ -18,5 +15,5 @@ def command(config_file: Path | None, socket: Path | None) -> None:
     Example, in Slurm's Epilog:
       timeout 30 shmguard notify || true
     """
-    for done in notify.run(socket):
+    for done in notify.run(options.socket()):
         output.say(done)

@@ -3,6 +3,7 @@
 import pwd
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,13 +49,25 @@ MOMENT = Parsed("when", _moment)
 FILE = click.Path(path_type=Path, readable=False)
 
 
-def common(command: F) -> F:
+def _remember(context: click.Context, option: click.Parameter, path: Path | None) -> None:
+    context.meta[str(option.name)] = path
+
+
+def add_common(command: click.Command) -> None:
+    """The two options that every command has. `config_file` and `socket` give their values."""
+    option = partial(click.option, type=FILE, callback=_remember, expose_value=False)
     config_help = "The configuration. [default: /etc/shmguard/config.yaml]"
     socket_help = "The daemon's query socket. [default: the service's, or your own daemon's]"
-    click.option("--socket", type=FILE, metavar="PATH", help=socket_help)(command)
-    return click.option("--config", "config_file", type=FILE, metavar="FILE", help=config_help)(
-        command
-    )
+    option("--config", metavar="FILE", help=config_help)(command)
+    option("--socket", metavar="PATH", help=socket_help)(command)
+
+
+def config_file() -> Path | None:
+    return click.get_current_context().meta.get("config")
+
+
+def socket() -> Path | None:
+    return click.get_current_context().meta.get("socket")
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -64,6 +77,12 @@ paths = click.option(
     multiple=True,
     metavar="DIR",
     help="Only this directory. A container's is /proc/PID/root/dev/shm. Repeatable.",
+)
+state_dir = click.option(
+    "--state-dir",
+    type=FILE,
+    metavar="DIR",
+    help="Where the history is, if no daemon runs. [default: the service's, and your own]",
 )
 apply = click.option("--apply", is_flag=True, help="Make the changes. The default is a dry run.")
 

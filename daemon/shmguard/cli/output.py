@@ -89,8 +89,13 @@ def leftovers(found: Sequence[Json]) -> None:
         say(f"  And {len(found) - _MOST_LEFTOVERS} more. --json lists them.")
 
 
-def blind_spots(blind_spots: Sequence[str]) -> None:
-    if blind_spots:
-        heading("Cannot see")
-    for blind_spot in blind_spots:
-        paragraph(blind_spot, "  ")
+def section(title: str, paragraphs: Sequence[str]) -> None:
+    """Prints nothing if there are no paragraphs."""
+    if paragraphs:
+        heading(title)
+    for words in paragraphs:
+        paragraph(words, "  ")
+
+
+def blind_spots(found: Sequence[str]) -> None:
+    section("Cannot see", found)

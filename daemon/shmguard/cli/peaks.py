@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard import text
@@ -39,10 +37,7 @@ def _row(peak: Json) -> list[object]:
 @click.command("peaks")
 @click.option("--since", type=options.MOMENT, help="A duration such as 7d, or a date and time.")
 @options.as_json
-@options.common
-def command(
-    since: float | None, as_json: bool, config_file: Path | None, socket: Path | None
-) -> None:
+def command(since: float | None, as_json: bool) -> None:
     """Show peak usage by mount and workload, and a size that fits.
 
     A mount's size is a ceiling, and costs no memory until it is used.
@@ -51,7 +46,7 @@ def command(
     Example:
       sudo shmguard peaks --since 7d
     """
-    hours = need_daemon(socket).stream("peaks", since=since or 0)
+    hours = need_daemon(options.socket()).stream("peaks", since=since or 0)
     highest: dict[object, Json] = {}
     for peak in sorted(hours, key=lambda peak: (-peak["bytes"], not peak["ceiling"])):
         key = peak["mount"], peak["scope"], peak["workload"]

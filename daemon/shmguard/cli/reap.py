@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard import text
@@ -55,7 +53,6 @@ def _show(report: Json, workload: str | None) -> None:
 @click.option("--min-age", type=options.DURATION, help="Overrides leaks.min_age.")
 @options.apply
 @options.as_json
-@options.common
 def command(
     paths: tuple[str, ...],
     user: int | None,
@@ -65,8 +62,6 @@ def command(
     min_age: float | None,
     apply: bool,
     as_json: bool,
-    config_file: Path | None,
-    socket: Path | None,
 ) -> None:
     """Remove what finished jobs have left behind.
 
@@ -79,6 +74,7 @@ def command(
       sudo shmguard reap --now --apply
       sudo shmguard reap --workload "slurm:$SLURM_JOB_ID" --apply
     """
+    config_file, socket = options.config_file(), options.socket()
     if workload == "":  # an unset variable in an epilog must not widen the reap to everyone
         raise click.BadParameter("expected a workload, such as slurm:4211", param_hint="--workload")
     if force and not workload:

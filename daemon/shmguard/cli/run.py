@@ -38,15 +38,12 @@ from shmguard.watch.named import checked_paths
     default="text",
     help="json writes one object a line to standard output.",
 )
-@options.common
 def command(
     paths: tuple[str, ...],
     listen: tuple[str, int] | None,
     state_dir: Path | None,
     backend: str,
     log_format: str,
-    config_file: Path | None,
-    socket: Path | None,
 ) -> None:
     """Run the daemon in the foreground.
 
@@ -59,6 +56,7 @@ def command(
     """
     from shmguard.service.daemon import Daemon, Options  # keeps --help quick
 
+    config_file, socket = options.config_file(), options.socket()
     # The service has its directories made for it, and sets a tighter mask.
     if socket != SERVICE_SOCKET:
         os.umask(0o022)

@@ -1,6 +1,5 @@
 import os
 import time
-from pathlib import Path
 
 import click
 
@@ -81,33 +80,24 @@ def _show(status: Json, asked_at: float) -> None:
     if status["users"]:
         output.heading("Top owners" if os.geteuid() == 0 else "Yours")
     for group, key in (("users", "uid"), ("workloads", "workload"), ("families", "family")):
-        rows = status[group][:_ROWS]
-        named = (_owner(row, key) for row in rows)
-        if rows:
+        if named := [_owner(row, key) for row in status[group][:_ROWS]]:
             output.paragraph(f"by {key}: {', '.join(named)}", "  ")
     if in_use := [row for row in status["ipc"] if row["used"]]:
         output.heading("SysV and POSIX queues")
         output.table(["RESOURCE", ">USED", ">LIMIT"], map(_ipc_row, in_use))
-    output.heading("Guard")
-    output.paragraph(f"{status['guard']['state']}: {status['guard']['reason']}", "  ")
+    output.section("Guard", [f"{status['guard']['state']}: {status['guard']['reason']}"])
     if status["conditions"]:
         output.heading("Active problems")
     for condition in status["conditions"]:
         output.finding(condition, "  ")
-    if warnings := status["warnings"]:
-        output.heading("Warnings from the daemon")
-    for warning in warnings:
-        output.paragraph(warning, "  ")
+    output.section("Warnings from the daemon", status["warnings"])
     output.blind_spots(status["blind_spots"])
 
 
 @click.command("status")
 @options.paths
 @options.as_json
-@options.common
-def command(
-    paths: tuple[str, ...], as_json: bool, config_file: Path | None, socket: Path | None
-) -> None:
+def command(paths: tuple[str, ...], as_json: bool) -> None:
     """Show each mount's bytes by state, the top owners and the guard.
 
     \b
@@ -116,5 +106,5 @@ def command(
       shmguard status --json | jq '.mounts[].bytes.orphaned'
     """
     asked_at = time.time()
-    status = Node(config_file, socket, paths).status()
+    status = Node(options.config_file(), options.socket(), paths).status()
     output.dump(status) if as_json else _show(status, asked_at)

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard import text
@@ -30,8 +28,7 @@ def _show(sweep: Json, wait: str) -> None:
 @click.command("sweeps")
 @click.option("--user", type=options.USER, help="Only this user's.")
 @options.as_json
-@options.common
-def command(user: int | None, as_json: bool, config_file: Path | None, socket: Path | None) -> None:
+def command(user: int | None, as_json: bool) -> None:
     """Show what the guard will remove for users who have logged out.
 
     The guard keeps logind from deleting a user's files at logout. It deletes them itself once the
@@ -41,7 +38,8 @@ def command(user: int | None, as_json: bool, config_file: Path | None, socket: P
     Example:
       sudo shmguard sweeps --user alice
     """
-    config = load_settings(config_file, socket)
+    socket = options.socket()
+    config = load_settings(options.config_file(), socket)
     try:
         due, trouble = sweeps.ask_when(find_daemon(socket)), None
     except ShmguardError as error:

@@ -1,6 +1,5 @@
 import os
 import sys
-from pathlib import Path
 from shutil import get_terminal_size
 
 import click
@@ -29,8 +28,7 @@ def _interval(words: str) -> float:
     help="The time between refreshes.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one snapshot as JSON.")
-@options.common
-def command(interval: float, as_json: bool, config_file: Path | None, socket: Path | None) -> None:
+def command(interval: float, as_json: bool) -> None:
     """Watch mounts, workloads, processes and incidents, live.
 
     It needs the daemon. q quits, and r counts again which process holds what. If the output is
@@ -41,7 +39,7 @@ def command(interval: float, as_json: bool, config_file: Path | None, socket: Pa
       sudo shmguard top
       shmguard top --json | jq '.workload_rates'
     """
-    feed = Feed(socket)
+    feed = Feed(options.socket())
     if as_json:
         output.dump(feed.snapshot)
         return

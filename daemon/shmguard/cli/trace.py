@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from shmguard.cli import options, output
@@ -29,10 +27,7 @@ def _line(change: Json) -> str:
 @click.option("--pid", type=int, help="Only what this process does.")
 @click.option("--user", type=options.USER, help="Only what this user does, or what is theirs.")
 @options.as_json
-@options.common
-def command(
-    pid: int | None, user: int | None, as_json: bool, config_file: Path | None, socket: Path | None
-) -> None:
+def command(pid: int | None, user: int | None, as_json: bool) -> None:
     """Show every create, unlink and rename as it happens.
 
     A pid with a question mark is inferred. A reader that falls behind is told how much it missed.
@@ -42,7 +37,7 @@ def command(
       sudo shmguard trace --user alice
       sudo shmguard trace --json | jq 'select(.verdict == "foreign")'
     """
-    for change in need_daemon(socket).stream("trace", pid=pid, uid=user):
+    for change in need_daemon(options.socket()).stream("trace", pid=pid, uid=user):
         if change["op"] == "lost":
             output.note(f"Missed {change['count']} changes: the reader is too slow.")
         elif change["op"] != "start":

@@ -8,8 +8,9 @@ from support.cache import CHECKOUT
 
 
 def test_no_command_but_run_imports_trio_or_the_service():
-    modules = ", ".join(f"shmguard.cli.{name}" for name in COMMANDS if name != "run")
-    command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
+    loads = "; ".join(f"shmguard.get_command(None, {name!r})" for name in COMMANDS if name != "run")
+    program = f"import sys; from shmguard.cli import shmguard; {loads}; print(*sys.modules)"
+    command = [sys.executable, "-c", program]
     imported = subprocess.check_output(command, cwd=CHECKOUT / "daemon", text=True).split()
     assert "shmguard.cli.status" in imported
     assert not {"trio", "shmguard.service", "prometheus_client"}.intersection(imported)

@@ -59,16 +59,11 @@ def _run(feed: Feed, wakeups: int) -> int | None:
 
 def show(feed: Feed, interval: float) -> None:
     wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-
-    def wake() -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.write(waker, b"\0")
-
     # A signal only writes its number to the pipe, so none can cut a frame or the clean-up short.
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     for number in (*_ENDING, signal.SIGTSTP, signal.SIGWINCH):
         signal.signal(number, lambda *_: None)
-    feed.follow(interval, wake)
+    feed.follow(interval, lambda: signal.raise_signal(signal.SIGWINCH))  # which asks for a frame
     try:
         while (ended_by := _run(feed, wakeups)) == signal.SIGTSTP:
             handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
