@@ -53,16 +53,14 @@ def _sorted(rows: Iterator[int], by: "array[int]", *, reverse: bool = False) -> 
 
 
 class InodeIndex:
-    """Tells at which place in a sequence an inode came, in a tenth of a dict's memory."""
+    """Tells at which place in an array an inode came, in a tenth of a dict's memory."""
 
-    def __init__(self, inodes: Iterable[int] = ()) -> None:
-        unsorted = array("Q", inodes)
-        self.rows = _sorted(iter(range(len(unsorted))), unsorted)
-        self.inodes = array("Q", map(unsorted.__getitem__, self.rows))
+    def __init__(self, inodes: "array[int]") -> None:
+        self.inodes, self._rows = inodes, _sorted(iter(range(len(inodes))), inodes)
 
     def row(self, inode: int) -> int | None:
-        at = bisect_left(self.inodes, inode)
-        return self.rows[at] if at < len(self.inodes) and self.inodes[at] == inode else None
+        at = bisect_left(self._rows, inode, key=self.inodes.__getitem__)
+        return next((row for row in self._rows[at : at + 1] if self.inodes[row] == inode), None)
 
 
 class SegmentTable:

@@ -28,7 +28,7 @@ class HeldFiles:
         for counted in mounts:
             self._mounts.setdefault(counted.mount.device, []).append(counted)
         self._listed = {
-            device: InodeIndex(inode for one in same for inode in one.segments.inodes)
+            device: [InodeIndex(one.segments.inodes) for one in same]
             for device, same in self._mounts.items()
         }
         self._taken = {device: set[int]() for device in self._mounts}
@@ -38,7 +38,8 @@ class HeldFiles:
         device, inode = file
         if (taken := self._taken.get(device)) is None or inode in taken:
             return False
-        return self._listed[device].row(inode) is None and len(self._found) < MAX_HELD_FILES
+        is_new = all(index.row(inode) is None for index in self._listed[device])
+        return is_new and len(self._found) < MAX_HELD_FILES
 
     def take(self, held: Held) -> None:
         if held.attributes is None:

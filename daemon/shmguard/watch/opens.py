@@ -40,7 +40,7 @@ class _Look(Mapping[int, Quiet]):
     """By inode. Once `Opens.look` has finished it, it never changes."""
 
     def __init__(self) -> None:
-        self.at, self.index = clock.now(), InodeIndex()
+        self.at, self.index = clock.now(), InodeIndex(array("Q"))
         self.watches, self.waits = array("i"), list[_Wait]()  # a watch is 0 if there is none
         self.why_unwatched: str | None = None
 
@@ -149,7 +149,7 @@ class Opens:
         return 0
 
     def _release(self, before: _Look, look: _Look) -> None:
-        for inode, row in zip(before.index.inodes, before.index.rows, strict=True):
-            if before.watches[row] and look.index.row(inode) is None:
+        for inode, watch in zip(before.index.inodes, before.watches, strict=True):
+            if watch and look.index.row(inode) is None:
                 with contextlib.suppress(OSError):  # it has ended, by an open or with its file
-                    libc.call("inotify_rm_watch", self._fds[0], before.watches[row])
+                    libc.call("inotify_rm_watch", self._fds[0], watch)

@@ -28,7 +28,7 @@ def test_a_table_gives_each_row_back(count):
     assert [(s.name, s.stamp, s.size) for s in shown] == sorted(added, key=lambda one: -one[2])
     names = [name for name, _, _ in added[::64][:3] + added[-1:]]
     assert {segment.name for segment in table.named([*names, "\udcff"])} == set(names)
-    index = InodeIndex(inodes)
+    index = InodeIndex(table.inodes)
     assert [*map(index.row, [*inodes, 0, 2**63])] == [*range(count), None, None]
 
 
