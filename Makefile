@@ -2,7 +2,7 @@
 PYTHON ?= $(or $(shell packaging/common/interpreter -c 'import sys; print(sys.executable)'),python3)
 BIN := .venv/bin
 
-.PHONY: run demo test unit test-packaging test-vm test-wide vm bench lint format generate deb rpm prepare prepare-vm venv
+.PHONY: run demo test pytest unit test-packaging test-vm test-wide vm bench lint format generate deb rpm prepare prepare-vm venv
 
 run:
 	@exec scripts/run $(ARGS)
@@ -10,10 +10,12 @@ run:
 demo:
 	@exec scripts/demo
 
-# Most tests wait rather than compute, so a third worker saves time even on two cores.
 test: prepare
-	$(MAKE) lint
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/system/packaging $(ARGS)
+	$(MAKE) --jobs=2 lint pytest
+
+# Tests wait as much as they compute, so it takes four workers to fill two cores.
+pytest:
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/system/packaging $(ARGS)
 
 unit: venv
 	$(BIN)/pytest -n 2 tests/unit $(ARGS)

@@ -59,13 +59,17 @@ def wait_until_seen(daemon, holders):
     wait_for(lambda: [len(one["holders"]) for one in daemon.cli_json("ls")] == [holders])
 
 
-def test_the_resource_tracker_under_a_live_creator_is_foreign(sandbox, daemon):
-    creator = start(sandbox, program(SHARE), uid=ALICE)
-    wait_for(lambda: daemon.metric(CREATED) == 1)
+def attach_and_exit(sandbox, daemon):
     attached = sandbox.spawn(*python("-c", f"{ATTACH}; print('ready'); input()"), uid=ALICE)
     attached.wait_for_output("ready")
     wait_until_seen(daemon, holders=2)
     attached.send()
+
+
+def test_the_resource_tracker_under_a_live_creator_is_foreign(sandbox, daemon):
+    creator = start(sandbox, program(SHARE), uid=ALICE)
+    wait_for(lambda: daemon.metric(CREATED) == 1)
+    attach_and_exit(sandbox, daemon)
     incident = daemon.wait_for_incident("foreign_unlink")
     assert "resource tracker" in incident["message"]
     assert "track=False" in incident["advice"]
@@ -73,15 +77,17 @@ def test_the_resource_tracker_under_a_live_creator_is_foreign(sandbox, daemon):
 
 
 def wake_ups(daemon):
-    """Of all its threads, in the coming half second."""
+    """In the coming half second. Not its first thread's, which every exit on the machine wakes."""
+
+    pid = daemon.process.host_pid
 
     def so_far():
         counts = {}
-        for thread in Path(f"/proc/{daemon.process.host_pid}/task").iterdir():
+        for thread in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it served a scrape
                 status = (thread / "status").read_text()
                 counts[thread] = int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
-        return counts
+        return counts | {Path(f"/proc/{pid}/task/{pid}"): 0}
 
     before = so_far()
     time.sleep(0.5)
@@ -92,8 +98,8 @@ def test_an_idle_segment_lets_the_daemon_rest_and_a_late_tracker_is_still_caught
     start(sandbox, program(SHARE), uid=ALICE)
     wait_for(lambda: daemon.metric(CREATED) == 1)
     sandbox.run("cat", "/dev/shm/weights")  # which uses up the first watch on it
-    wait_for(lambda: wake_ups(daemon) < 15)  # a search has 33
-    sandbox.run(*python("-c", ATTACH), uid=ALICE)
+    wait_for(lambda: wake_ups(daemon) < 8)  # a search has 33
+    attach_and_exit(sandbox, daemon)
     assert "resource tracker" in daemon.wait_for_incident("foreign_unlink")["message"]
 
 
