@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from shmguard.commands.client import Client
 from support import metrics
 from support.cache import SOURCE
 from support.host import SOURCES, free_port, launcher
@@ -93,6 +94,17 @@ class Daemon(Shmguard):
     def reload(self, config):
         self.write_config(config)
         self.host.run(self.program, "reload", "--socket", self.socket)
+
+    def status(self):
+        """What root's `status --json` prints, from a census taken now, with no command to start."""
+        return self._ask("status")[0]
+
+    def segments(self):
+        """The same for `ls --json`."""
+        return self._ask("ls")[1:]
+
+    def _ask(self, op):
+        return list(Client(self.socket).stream(op, 2 * TIMEOUT_SECONDS, wait=TIMEOUT_SECONDS))
 
     def start(self):
         """Also starts it again after `stop` or `kill`, with the same state and a new output."""

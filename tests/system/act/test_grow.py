@@ -112,7 +112,7 @@ def test_sizes_that_someone_chose_stay_even_if_they_are_the_default(box):
     default = Puppet(box, prefix=bound_shm(sandbox), cgroup=in_plain)
     daemon = Daemon(box, path=None, config={"remedies": {"grow": True, "grow_limit": "3G"}})
     wait_for(lambda: default.shm_size == 3 * 1024 * MIB)
-    assert by_scope(daemon.cli_json("status")).keys() > {f"pod:{plain}", f"pod:{limited}"}
+    assert by_scope(daemon.status()).keys() > {f"pod:{plain}", f"pod:{limited}"}
 
     box.run("mount", "-o", "remount,size=64m", sandbox)
     settle(daemon, watched=6)
@@ -150,8 +150,7 @@ def test_a_user_who_imitates_a_container_gets_only_what_they_could_take(box):
     daemon = Daemon(box, path=None, config=GROW)
     settle(daemon, watched=5)
     assert all(
-        scope == "host" or scope.startswith("container:")
-        for scope in by_scope(daemon.cli_json("status"))
+        scope == "host" or scope.startswith("container:") for scope in by_scope(daemon.status())
     )
     assert [one.shm_size for one in imitations] == [64 * MIB] * 3
     assert own.shm_size == HALF_OF_RAM

@@ -20,7 +20,7 @@ RECLAIM = {"remedies": {"reclaim": True}}
 
 
 def problem(daemon, kind):
-    conditions = daemon.cli_json("status")["conditions"]
+    conditions = daemon.status()["conditions"]
     return next((one for one in conditions if one["kind"] == kind), None)
 
 
@@ -72,7 +72,7 @@ def test_status_space_low_and_reap_name_the_ended_job_and_their_command_works(ma
     made = "leave('torch_1_70001', 45 * MIB); leave('PostgreSQL.7', 10 * MIB)"
     Puppet(box, made, cgroup=slurm(1))
     assert "ended" not in daemon.wait_for_incident("space_low")["message"]
-    assert daemon.cli_json("status")["leftovers"] == []
+    assert daemon.status()["leftovers"] == []
     box.kill_cgroup(slurm(1))
 
     for command in ("status", "reap"):

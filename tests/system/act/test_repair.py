@@ -17,7 +17,7 @@ def mode(path):
 
 
 def active(daemon):
-    return {(one["scope"], one["cause"]) for one in daemon.cli_json("status")["conditions"]}
+    return {(one["scope"], one["cause"]) for one in daemon.status()["conditions"]}
 
 
 def test_it_is_offered_then_names_who_changed_the_mode_and_stops_if_they_go_on(sandbox):

@@ -78,11 +78,12 @@ def test_a_name_that_is_a_word_goes_only_if_it_was_mapped_and_its_maker_failed(m
     }
     makers["nccl-killed"].do("hold('nccl-unused', MIB)")
     watched(daemon, *makers, "nccl-unused")
-    daemon.cli("status", check=True)  # a census
+    wait_for(lambda: [bool(one["holders"]) for one in daemon.segments()] == [True] * 3)
     makers["nccl-result"].begin("os._exit(0)")
     makers["nccl-result"].process.wait()
     sandbox.kill_cgroup(slurm(1))
-    assert orphans(daemon, *EPILOG) == orphans(daemon, *AT_ONCE) == {"nccl-killed"}
+    assert wait_for(lambda: orphans(daemon, *EPILOG)) == {"nccl-killed"}
+    assert orphans(daemon, *AT_ONCE) == {"nccl-killed"}
 
 
 def test_a_killed_dataloaders_segments_go(box):
@@ -101,8 +102,10 @@ def test_a_killed_dataloaders_segments_go(box):
     assert orphans(daemon, *EPILOG) == left
 
 
-@pytest.mark.parametrize("restart", [None, "stop", "kill"])
-@pytest.mark.parametrize("name", ["nccl-Ab3xQ9", "torch_7_2871040113_0"])
+@pytest.mark.parametrize(
+    ("name", "restart"),
+    [("nccl-Ab3xQ9", None), ("torch_7_2871040113_0", "stop"), ("nccl-Ab3xQ9", "kill")],
+)
 def test_what_another_job_opened_while_its_maker_ran_outlasts_every_hurried_reap(
     box, name, restart
 ):

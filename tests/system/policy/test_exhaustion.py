@@ -21,10 +21,11 @@ GIB = 2**30
 
 def standing(daemon, kind):
     """From a census taken now, by when the daemon has judged the mount as it is."""
-    return [c["severity"] for c in daemon.cli_json("status")["conditions"] if c["kind"] == kind]
+    return [c["severity"] for c in daemon.status()["conditions"] if c["kind"] == kind]
 
 
-def test_a_fill_between_two_scrapes_shows_in_the_peak(sandbox, daemon):
+def test_a_fill_between_two_scrapes_shows_in_the_peak(sandbox):
+    daemon = Daemon(sandbox)
     assert daemon.metric("shmguard_mount_peak_used_bytes") == 0
     burst = "fd = hold('torch_1_1'); unlink('torch_1_1'); os.posix_fallocate(fd, 0, 150 * MIB)"
     Puppet(sandbox, burst, "time.sleep(2); os.close(fd)", cgroup=slurm(1))
@@ -79,7 +80,8 @@ def test_less_than_one_nccl_buffer_warns_below_the_threshold(make_sandbox):
     assert "less than one NCCL buffer" in message
 
     daemon.stop()
-    assert standing(daemon, "space_low") == ["warning"]
+    (condition,) = daemon.cli_json("status")["conditions"]
+    assert (condition["kind"], condition["severity"]) == ("space_low", "warning")
 
 
 def test_inodes_low_does_not_flap(make_sandbox):
@@ -157,7 +159,7 @@ def test_sigbus_only_for_a_user_of_a_full_mount(make_sandbox):
     def dies(puppet, line):
         puppet.begin(line)
         assert puppet.process.wait() == -signal.SIGBUS
-        daemon.cli("status")
+        daemon.status()
 
     past_the_end = "fd = hold('short', 4096); at = map_only(os.dup(fd)); os.ftruncate(fd, 0)"
     dies(Puppet(box, past_the_end), "write(at, 1)")
@@ -172,7 +174,7 @@ def test_sigbus_only_for_a_user_of_a_full_mount(make_sandbox):
     assert (incident["severity"], incident["uid"]) == ("critical", ALICE)
     assert not incident["inferred"]
     filler.kill()
-    daemon.cli("status")
+    daemon.status()
     assert len(daemon.incidents("sigbus")) == 1
 
 
@@ -198,14 +200,14 @@ def test_sigbus_that_no_reading_saw_coming_is_inferred_only_from_a_rise(make_san
     victim.begin("for n in range(50): write(at + n * MIB, MIB); time.sleep(0.03)")
     if rests:
         victim.do("time.sleep(2)")
-        daemon.cli("status")
+        daemon.status()
     # As on a node that is too busy to run the daemon.
     victim.begin(f"os.kill({daemon.process.pid}, {signal.SIGSTOP:d}); time.sleep(2)")
     victim.begin(f"os.kill(os.getpid(), {signal.SIGBUS:d})" if rests else "write(at, 99 * MIB)")
     assert victim.process.wait() == -signal.SIGBUS
     daemon.process.signal(signal.SIGCONT)
     if rests:
-        daemon.cli("status")
+        daemon.status()
         assert daemon.incidents("sigbus") == []
     else:
         assert daemon.wait_for_incident("sigbus")["inferred"]

@@ -32,7 +32,7 @@ def start(box, library, mode, *arguments, directory="/dev/shm"):
 
 
 def stuck(daemon):
-    found = daemon.cli_json("status")["conditions"]
+    found = daemon.status()["conditions"]
     return {one["actor"]["pid"]: one for one in found if one["kind"] == "stuck_exit"}
 
 
@@ -77,7 +77,7 @@ def test_an_exit_that_hangs_in_the_kernel_after_proc_has_emptied(box):
     # The init of a pid namespace cannot finish its exit while a member is an unreaped zombie.
     daemon = watch(box)
     init = Puppet(box, "hold('weights', MIB)", prefix=("unshare", "--pid", "--fork"))
-    (pid,) = daemon.cli_json("ls")[0]["holders"]
+    (pid,) = daemon.segments()[0]["holders"]
     never_waits = ("sh", "-c", "sleep infinity & echo ready; exec sleep infinity")
     parent = box.spawn("nsenter", f"--target={pid}", "--pid", "--no-fork", *never_waits)
     parent.wait_for_output("ready")

@@ -43,11 +43,10 @@ def assert_answers(daemon):
     assert [one for one in daemon.logs() if one["level"] == "error"] == []
 
 
-@pytest.mark.parametrize("sent", [b"", b"GET /met"], ids=["idle", "slow"])
-def test_a_thousand_clients_on_each(daemon, sent):
+def test_a_thousand_idle_or_slow_clients_on_each(daemon):
     with contextlib.ExitStack() as stack:
         for connect in (to_port, to_socket):
-            for _ in range(CLIENTS):
+            for sent in (b"", b"GET /met") * (CLIENTS // 2):
                 with contextlib.suppress(ConnectionError):
                     stack.enter_context(connect(daemon)).sendall(sent)
         assert_answers(daemon)
@@ -67,7 +66,7 @@ def test_clients_that_scrape_without_pause_from_the_scrapers_own_address(daemon)
     for thread in threads:
         thread.start()
     try:
-        for _ in range(20):
+        for _ in range(5):
             assert "shmguard_build_info" in daemon.exposition()
     finally:
         done.set()

@@ -50,7 +50,7 @@ def test_a_dead_api_server_stalls_nothing_and_gets_the_event_later(make_sandbox)
     daemon = Daemon(box, path=None, config=config, program="/run/in-pod")
 
     def warnings():
-        return " ".join(daemon.cli_json("status")["warnings"])
+        return " ".join(daemon.status()["warnings"])
 
     wait_for(lambda: "no service account" in warnings(), what=warnings)
     box.write(f"{ACCOUNT}/token", "first")

@@ -23,7 +23,7 @@ def box(make_sandbox):
 
 def creators_seen(daemon, *wanted):
     def seen():
-        listed = daemon.cli_json("ls")
+        listed = daemon.segments()
         return {s["name"] for s in listed if s["creator"] and not s["inferred"]} >= set(wanted)
 
     wait_for(seen)
@@ -121,7 +121,7 @@ def test_a_killed_jobs_leftovers_are_reaped_and_nothing_beside_them(box):
     survivor.wait_for_output("batch 1", 90)
 
     def tensors(workload):
-        listed = daemon.cli_json("ls")
+        listed = daemon.segments()
         found = [s for s in listed if (s["family"], s["workload"]) == ("pytorch", workload)]
         # One batch of four in hand, and the two that the worker prefetches in transit.
         settled = sorted(s["state"] for s in found) == 4 * ["held"] + 8 * ["idle"]
@@ -139,7 +139,7 @@ def test_a_killed_jobs_leftovers_are_reaped_and_nothing_beside_them(box):
     box.kill_cgroup(slurm(1))
     assert {name.partition("/")[0] for name in orphans(daemon)} == left
     assert names(box) == everything
-    daemon.cli("status")
+    daemon.status()
     leak = daemon.wait_for_incident("leak")
     assert (leak["uid"], leak["count"]) == (ALICE, 13)
     assert "slurm:1" in leak["message"]
@@ -198,7 +198,7 @@ def test_the_daemon_reaps_only_when_told_to(box):
     daemon = Daemon(box, config=config)
     Puppet(box, "leave('psm_aaaaaaaa'); leave('psm_00000000'); leave('notes')", uid=CAROL).kill()
     assert daemon.wait_for_incident("leak")["segments"] == ["psm_aaaaaaaa"]
-    daemon.cli("status")
+    daemon.status()
     assert "psm_aaaaaaaa" in names(box)
 
     daemon.stop()
@@ -218,7 +218,7 @@ def test_a_census_goes_on_past_a_process_that_blocks_and_then_nothing_is_reaped(
 
     wait_for(lambda: daemon.metric("shmguard_census_complete") == 0)
     assert f"what pid {sick.pid} holds (no answer in time)" in daemon.cli("status").stdout
-    listed = {s["name"]: (s["state"], s["holders"]) for s in daemon.cli_json("ls")}
+    listed = {s["name"]: (s["state"], s["holders"]) for s in daemon.segments()}
     assert listed == {"weights": ("held", [healthy.pid]), "psm_0123abcd": ("idle", [])}
     refused = daemon.cli("reap", "--apply")
     assert refused.returncode

@@ -106,7 +106,7 @@ def test_each_filesystem_is_watched_once_under_its_own_scope(box):
     first.kill()
     before.kill()
     wait_for_scopes(daemon, "slurm:7", "slurm:7#2")
-    assert by_scope(daemon.cli_json("status"))["slurm:7"]["bytes"]["idle"] == MIB
+    assert by_scope(daemon.status())["slurm:7"]["bytes"]["idle"] == MIB
     sharer.kill()
     wait_for_scopes(daemon, "slurm:7#2")
     assert daemon.incidents() == []
@@ -122,7 +122,7 @@ def test_the_finder_asks_for_a_look_after_each_change_and_then_rests(box):
 def test_path_turns_discovery_off_and_commands_discover_without_a_daemon(box):
     Puppet(box, "hold('torch_1_70002', 4096)", prefix=private_shm(), cgroup=docker(1))
     daemon = Daemon(box)
-    assert list(by_scope(daemon.cli_json("status"))) == ["host"]
+    assert list(by_scope(daemon.status())) == ["host"]
     daemon.stop()
 
     status = daemon.cli_json("status")
@@ -164,7 +164,7 @@ def test_what_a_runtimes_child_left_does_not_end_with_the_runtime(make_sandbox, 
     )
     daemon.process.signal(signal.SIGCONT)
     # A census that overtakes the event lists the name with no creator.
-    (segment,) = wait_for(lambda: [one for one in daemon.cli_json("ls") if one["creator"]])
+    (segment,) = wait_for(lambda: [one for one in daemon.segments() if one["creator"]])
     assert segment["creator"]["comm"].startswith("python")
     launcher.kill()
     left = [one["name"] for one in daemon.cli_json("reap", "--now")["orphans"]]
@@ -190,7 +190,7 @@ def test_a_crash_looping_pods_volume_stays_in_view_from_another_mount_namespace(
         pod.kill()
         marker.kill()  # once this one is forgotten, the daemon has seen the crash too
         wait_for_scopes(daemon, f"pod:{POD}")
-        mount = by_scope(daemon.cli_json("status"))[f"pod:{POD}"]
+        mount = by_scope(daemon.status())[f"pod:{POD}"]
         assert (mount["pod"], mount["bytes"]["idle"]) == ("research/trainer-0", run * MIB)
     assert daemon.metric("shmguard_mount_pod_info", pod_namespace="research", pod_name="trainer-0")
 
@@ -206,7 +206,7 @@ def test_a_volume_named_for_shm_is_found_with_no_container_and_no_way_into_pid_1
     assert box.run(*weaker, "ls", "/proc/1/root/", check=False).returncode
     daemon = Daemon(box, path=None, program=wrapped(box, *weaker))
     wait_for_scopes(daemon, f"pod:{POD}")
-    assert by_scope(daemon.cli_json("status"))[f"pod:{POD}"]["pod"] is None
+    assert by_scope(daemon.status())[f"pod:{POD}"]["pod"] is None
 
     box.run("umount", "--lazy", f"{VOLUMES}/dshm")
     wait_for_scopes(daemon)

@@ -45,7 +45,7 @@ def test_a_container_is_shown_and_found_by_name_also_after_it_is_removed(box, po
     daemon = Daemon(box, path=None)
     trainer = Puppet(box, prefix=podman.prefix("--name=trainer-a"))
     # They are read in the background, and an incident waits only a moment for them.
-    wait_for(lambda: ("trainer-a", IMAGE) in labels(daemon.cli_json("status")))
+    wait_for(lambda: ("trainer-a", IMAGE) in labels(daemon.status()))
     trainer.do(f"hold('torch_1_70002', {MIB})")
     incident = daemon.wait_for_incident("undersized")
     assert f"/dev/shm of {podman.scope()} (trainer-a) has" in incident["message"]
@@ -53,9 +53,9 @@ def test_a_container_is_shown_and_found_by_name_also_after_it_is_removed(box, po
     assert (incident["scope"], incident["scope_name"]) == (podman.scope(), "trainer-a")
     assert (incident["workload_names"], incident["workload_images"]) == (["trainer-a"], [IMAGE])
 
-    mount = by_scope(daemon.cli_json("status"))[podman.scope()]
+    mount = by_scope(daemon.status())[podman.scope()]
     assert (mount["scope_name"], mount["scope_image"], mount["pod"]) == ("trainer-a", IMAGE, None)
-    (segment,) = (one for one in daemon.cli_json("ls") if one["name"] == "torch_1_70002")
+    (segment,) = (one for one in daemon.segments() if one["name"] == "torch_1_70002")
     assert (segment["workload"], segment["workload_name"]) == (podman.scope(), "trainer-a")
     for command in ("status", "ls", "top", "peaks"):
         lines = daemon.cli(command, check=True, env={"COLUMNS": "250"}).stdout.splitlines()
@@ -148,7 +148,7 @@ def test_a_store_that_hangs_costs_only_the_image(box, podman):
     record = {"Name": "/other", "Config": {"Image": "torch:3"}}
     box.write(f"/run/data/containers/{'1' * 64}/config.v2.json", json.dumps(record))
     Puppet(box, prefix=private_shm(), cgroup=docker(1))
-    wait_for(lambda: ("other", "torch:3") in labels(daemon.cli_json("status")))
+    wait_for(lambda: ("other", "torch:3") in labels(daemon.status()))
 
 
 def test_a_real_bolt_file_is_read_and_a_cut_one_refused(box, podman, tmp_path):

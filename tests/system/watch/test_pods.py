@@ -66,7 +66,7 @@ def sizes(daemon):
     wait_for(lambda: daemon.metric("shmguard_mount_size_bytes", scope=scope))
     marker.kill()
     wait_for(lambda: not daemon.metric("shmguard_mount_size_bytes", scope=scope))
-    listed = by_scope(daemon.cli_json("status"))
+    listed = by_scope(daemon.status())
     return {scope: one["size_bytes"] // MIB for scope, one in listed.items() if scope != "host"}
 
 
@@ -150,7 +150,7 @@ def test_reap_works_in_a_pod_whose_only_process_has_a_read_only_view(box):
 def test_a_restarted_containers_last_run_has_ended_and_an_init_container_has_not(box):
     box.sh("mount -t tmpfs tmpfs /var/log")
     daemon, pod = Daemon(box, path=None), Pod(box, 1, volume="dshm")
-    daemon.cli("status")
+    daemon.status()
     run = pod.run
 
     def left():
@@ -160,7 +160,7 @@ def test_a_restarted_containers_last_run_has_ended_and_an_init_container_has_not
     run("main", 0, "leave('torch_1_70001', 2 * MIB)").kill()
     assert left() == set()  # nothing tells yet that it did not finish its work
     run("main", 1, "leave('torch_1_70002')")
-    (leftover,) = wait_for(lambda: daemon.cli_json("status")["leftovers"])
+    (leftover,) = wait_for(lambda: daemon.status()["leftovers"])
     assert f"a container of {pod.scope} (ml/trainer) that has ended" in leftover["message"]
     assert leftover["advice"].endswith(f"reap --workload {pod.scope} --now --apply")
     report = daemon.cli_json("reap", "--workload", pod.scope, "--now", "--apply")
@@ -201,7 +201,7 @@ def test_one_containers_restart_does_not_condemn_anothers_segment(box, maker_see
     loader.do("leave('nccl-Ab3xQ9')")
     crasher.do("leave('nccl-Zy8wV7')", "time.sleep(0.2)")
     daemon = daemon or Daemon(box, path=None)
-    daemon.cli("status")
+    daemon.status()
     loader.kill()  # it is not started again: its work is done
     crasher.kill()
     pod.run("crasher", 1)

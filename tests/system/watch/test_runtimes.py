@@ -23,7 +23,7 @@ def box(make_sandbox):
 
 
 def name_of(daemon, scope):
-    return by_scope(daemon.cli_json("status")).get(scope, {}).get("scope_name")
+    return by_scope(daemon.status()).get(scope, {}).get("scope_name")
 
 
 def test_podman_as_quadlet_starts_it(box):
@@ -37,7 +37,7 @@ def test_podman_as_quadlet_starts_it(box):
 
     trainer = start("trainer")
     wait_for(lambda: name_of(daemon, podman.scope()) == "trainer")
-    assert by_scope(daemon.cli_json("status"))[podman.scope()]["scope_image"] == IMAGE
+    assert by_scope(daemon.status())[podman.scope()]["scope_image"] == IMAGE
     trainer.do(FILL)
     advice = daemon.wait_for_incident("space_low")["advice"]
     advised = re.search(r"\.container file, add PodmanArgs=(\S+)", advice)[1]
