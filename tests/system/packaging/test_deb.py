@@ -16,7 +16,7 @@ from shmguard.act.fix import PERMANENT
 from shmguard.act.guard import DROP_IN
 from shmguard.act.install import HEADER, UNIT
 from shmguard.cli import COMMANDS
-from support import images, rollout
+from support import images, interpreters, rollout
 from support.cache import CHECKOUT, cache_root, quietly, read_list
 from support.daemon import Service
 from support.guarding import keep, one_of_each
@@ -83,6 +83,13 @@ def test_it_carries_each_library_at_its_pinned_version_with_its_licence(debs):
     assert [name for name in names if re.search("/_?tests/", name)] == []
     assert "./etc/shmguard/config.d" in names
     assert "python3-" not in quietly("dpkg-deb", "--field", deb(debs), "Depends")
+
+
+def test_the_oldest_python_needs_no_library_but_those_that_it_carries(debs, tmp_path):
+    interpreter = interpreters.find("3.10") or pytest.skip("no Python 3.10 or micromamba")
+    quietly("dpkg-deb", "--extract", deb(debs), tmp_path)
+    code = "import shmguard.cli.top, shmguard.service.daemon, trio; trio.run(trio.sleep, 0)"
+    quietly(interpreter, "-ESB", "-c", code, cwd=tmp_path / "usr/lib/shmguard")
 
 
 def test_the_man_page_has_every_command_and_renders_cleanly(debs):

@@ -75,7 +75,8 @@ def assert_it_works(sandbox, venv):
     daemon = Daemon(sandbox, backend="inotify", program=venv / "bin/shmguard")
     with (sandbox.shm / "torch_1_2_3").open("x") as segment:
         wait_for(lambda: daemon.metric("shmguard_segments_created_total", family="pytorch") == 1)
-        assert "torch_1_2_3" in daemon.cli("ls", "--path", "/dev/shm", check=True).stdout
+        # On a busy machine, `ls` may answer from the census before.
+        wait_for(lambda: "torch_1_2_3" in daemon.cli("ls", "--path", "/dev/shm", check=True).stdout)
         os.unlink(segment.name)
     assert daemon.stop() == 0
 
