@@ -52,6 +52,9 @@ class Shmguard:
     def cli_json(self, *arguments, check=True, **options):
         return json.loads(self.cli(*arguments, "--json", check=check, **options).stdout)
 
+    def status(self):
+        return self.cli_json("status")
+
 
 class Daemon(Shmguard):
     """`shmguard run` in a Sandbox, or on a Node that has it. With path=None it finds mounts."""
@@ -96,11 +99,11 @@ class Daemon(Shmguard):
         self.host.run(self.program, "reload", "--socket", self.socket)
 
     def status(self):
-        """What root's `status --json` prints, from a census taken now, with no command to start."""
+        """From a census taken now, and with no command to start."""
         return self._ask("status")[0]
 
     def segments(self):
-        """The same for `ls --json`."""
+        """What root's `ls --json` prints, got in the same way."""
         return self._ask("ls")[1:]
 
     def _ask(self, op):

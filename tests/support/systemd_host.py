@@ -50,7 +50,7 @@ class Job(Running):
 
 class SystemdHost(Host):
     patience = TIMEOUT_SECONDS
-    poll_interval = 0.05
+    poll_interval = None
 
     def __init__(self):
         self._numbers = itertools.count(1)

@@ -5,7 +5,7 @@ import time
 TIMEOUT_SECONDS = 30
 
 
-def wait_for(condition, timeout=TIMEOUT_SECONDS, *, what=None, interval=0.05):
+def wait_for(condition, timeout=TIMEOUT_SECONDS, *, what=None, interval=None):
     """Return the first true value of condition(). `what` is a text, or a function giving one."""
     deadline = time.monotonic() + timeout
     while True:
@@ -16,4 +16,5 @@ def wait_for(condition, timeout=TIMEOUT_SECONDS, *, what=None, interval=0.05):
             described = what() if callable(what) else what or condition.__qualname__
             raise TimeoutError(f"waited {timeout} s for {described}")
         # A condition that runs a command must leave the CPU to what it waits for.
-        time.sleep(max(interval, min(2 * (time.monotonic() - asked_at), 1)))
+        paced = min(max(0.05, 2 * (time.monotonic() - asked_at)), 1)
+        time.sleep(paced if interval is None else interval)

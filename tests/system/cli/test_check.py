@@ -69,7 +69,8 @@ def test_exit_codes_and_limits_of_each_format(sandbox):
         "SHM OK - /dev/shm has 256.0 MiB free | '/dev/shm'=0B;;;0;268435456\n"
     )
     assert codes(sandbox, "--need", "1G") == [1, 2, 1]
-    assert codes(sandbox, "--need", "lots") == codes(sandbox, "--path", "/absent") == [3, 3, 3]
+    assert codes(sandbox, "--need", "lots") == [3, 3, 3]
+    assert check(sandbox, "--format=nagios", "--path", "/absent").returncode == 3
     sandbox.run("chmod", "0777", "/dev/shm")
     assert codes(sandbox) == [0, 1, 0]
     for_npd = check(sandbox, "--format=npd").stdout

@@ -20,7 +20,7 @@ def box(make_sandbox):
 
 
 def faults(shmguard):
-    found = shmguard.cli_json("status")["conditions"]
+    found = shmguard.status()["conditions"]
     return [(one["severity"], one["message"]) for one in found if one["kind"] == "bad_mount"]
 
 

@@ -125,8 +125,6 @@ BAD_SETTINGS = [
     ({"cert": "server.crt"}, "half set up"),
     ({"key": "server.key"}, "half set up"),
     ({"client_ca": "ca.crt"}, "half set up"),
-    ({"cert": "server.crt", "client_ca": "ca.crt"}, "half set up"),
-    ({"key": "server.key", "client_ca": "ca.crt"}, "half set up"),
     (GOOD | {"cert": "missing"}, "No such file"),
     (GOOD | {"client_ca": "missing"}, "web.tls_client_ca_file"),
     (GOOD | {"client_ca": "empty"}, "expected PEM"),

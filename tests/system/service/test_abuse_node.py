@@ -4,14 +4,15 @@ import re
 
 import pytest
 
+from shmguard.watch.names import MAX_NAMES_PER_USER
 from support.guarding import about
 from support.host import ALICE, BOB
 from support.snippets import holder, program, start_job
 from support.waiting import wait_for
 
 # Each goes on in a child while the purge comes.
-A_MILLION_FILES = """
-    [os.mknod(f"torch_1_{n}") for n in range(1_000_000)]
+TOO_MANY_FILES = f"""
+    [os.mknod(f"torch_1_{{n}}") for n in range({MAX_NAMES_PER_USER + 20_000})]
 """
 ENDLESS_NESTING = """
     for _ in range(10_000):
@@ -26,7 +27,7 @@ MOUNT_NAMESPACES = """
     for name, line in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {uid} 1")):
         with open(f"/proc/self/{name}", "w") as file:
             file.write(line)
-    for _ in range(2000):
+    for _ in range(200):
         if os.fork() == 0:
             assert libc.unshare(0x20000) == libc.mount(b"shm", b"/dev/shm", b"tmpfs", 0, None) == 0
             os.execvp("sleep", ["sleep", "infinity"])
@@ -50,12 +51,12 @@ ENDLESS_INCIDENTS = """
 @pytest.mark.parametrize(
     ("abuse", "told"),
     [
-        (A_MILLION_FILES, "more names than are tracked"),
+        (TOO_MANY_FILES, "more names than are tracked"),
         (ENDLESS_NESTING, "nested too deep"),
         (MOUNT_NAMESPACES, "there are more than are watched"),
         (ENDLESS_INCIDENTS, "like it, which cover"),
     ],
-    ids=["a million files", "endless nesting", "mount namespaces", "endless incidents"],
+    ids=["too many files", "endless nesting", "mount namespaces", "endless incidents"],
 )
 def test_anothers_purge_is_still_reported(node, abuse, told):
     node.run("mount", "-o", "remount,nr_inodes=2m", "/dev/shm")

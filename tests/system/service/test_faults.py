@@ -40,7 +40,7 @@ def recorded(daemon):
 
 
 def blind_spots(daemon):
-    return " ".join(daemon.cli_json("status")["blind_spots"])
+    return " ".join(daemon.status()["blind_spots"])
 
 
 def test_a_user_lookup_that_hangs(box):
@@ -191,7 +191,7 @@ def test_a_container_that_ends_in_the_middle_of_a_scan(box):
     wait_for(stopped_in_a_scan, interval=0)
     box.kill_cgroup(slurm(1))
     daemon.process.signal(signal.SIGCONT)
-    wait_for(lambda: list(by_scope(daemon.cli_json("status"))) == ["host"])
+    wait_for(lambda: list(by_scope(daemon.status())) == ["host"])
     wait_for(lambda: device not in open_devices(pid), what="its memory to be let go")
     provoke(daemon, "after")
     assert daemon.get("/healthz")[0] == 200

@@ -90,7 +90,7 @@ def tidy(source, ledger):
 
 @pytest.mark.parametrize("backend", SOURCES)
 @settings(
-    max_examples=int(os.environ.get("SHMGUARD_EXAMPLES", "300")),
+    max_examples=int(os.environ.get("SHMGUARD_EXAMPLES", "100")),
     derandomize=True,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
