@@ -26,7 +26,6 @@ VERDICTS_PER_FAMILY = 3  # on average
 MAX_OWNERS = 32  # users, and workloads
 
 _PARTY = "user", "workload", "workload_name", "pod_namespace", "image"
-_STARTED = clock.wall()
 _LASTING = [kind for kind in Kind if row(kind).get("lasts")]
 _EXPORTED_KEYS = (
     *("guard.mode", "leaks.reap"),
@@ -132,7 +131,7 @@ DEFINITIONS = (
         "Always 1. The version, and the source of file events.",
         lambda s: [((__version__, s.view.backend), 1)],
     ),
-    _one("start_time_seconds", "When the daemon started, in Unix time.", lambda _: _STARTED),
+    _one("start_time_seconds", "When the daemon started, in Unix time.", lambda v: v.start_time),
     _one(
         "config_last_reload_successful",
         "0 if the daemon rejected its configuration file, and runs on older settings.",

@@ -99,7 +99,7 @@ class Daemon:
         file = ConfigFile(options.config_file, state_dir, options.listen)
         settings, rejection = file.at_start()
         file.accept(settings)
-        view = self._view = View(file.in_force, finder.find())
+        view = self._view = View(file.in_force, finder.find(), start_time=clock.wall())
         if rejection:
             self._warn("config", f"Started on the last accepted configuration: {rejection}")
         self._web = self._open_port()

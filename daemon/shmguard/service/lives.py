@@ -28,7 +28,6 @@ _FEW = 8
 _NEVER_EARLY = {"pytorch"}  # or a DataLoader would pay for each batch
 _NAMES_A_TURN = 200
 _GATHER_SECONDS = 0.05
-_OWN_PID = os.getpid()
 
 
 class _Name(NamedTuple):
@@ -42,6 +41,7 @@ class Lives:
 
     def __init__(self, node: Node, drain_changes: Callable[[], object], *, sees_pids: bool) -> None:
         self._ledger, self._processes = node.ledger, node.processes
+        self._own_pid = os.getpid()
         self._drain_changes, self._alarm = drain_changes, Alarm()
         self._waiting: deque[_Name] = deque()
         # With no pids, an open could not be told from the maker's own.
@@ -125,7 +125,7 @@ class Lives:
             shared = [entry for directory in every for entry in directory.entries.values()]
         elif (directory := ledger.directories.by_key.get(key)) and base in directory.entries:
             entry = directory.entries[base]
-            if pid == _OWN_PID or (entry.creator and entry.creator.pid == pid):
+            if pid == self._own_pid or (entry.creator and entry.creator.pid == pid):
                 return
             if not is_outsider(self._processes.of(pid), entry.maker, directory.index.mount):
                 return

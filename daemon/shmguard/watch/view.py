@@ -33,6 +33,7 @@ class View:
     ipc_limits: dict[str, int] = field(default_factory=dict)
     blind_spots: dict[str, str] = field(default_factory=dict)  # what cannot be seen, by subject
     # The rest is filled in by a daemon only.
+    start_time: float = 0.0
     backend: str | None = None
     ledger: "Ledger | None" = None
     incidents: Counter[tuple[Kind, Severity]] = field(default_factory=Counter)
