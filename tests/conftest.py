@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import os
 import signal
@@ -11,6 +12,7 @@ pytest.register_assert_rewrite("support")
 from support import teardown  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
 from support.node import Node  # noqa: E402
+from support.preloaded import Preloaded  # noqa: E402
 from support.process import Process  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
 
@@ -60,9 +62,16 @@ def make_node():
     yield from factory(Node)
 
 
+@pytest.fixture(scope="session")
+def preloaded():
+    """Made when it is first called."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda: Preloaded(stack.enter_context(Sandbox())))
+
+
 @pytest.fixture
-def make_sandbox():
-    yield from factory(Sandbox)
+def make_sandbox(preloaded):
+    yield from factory(functools.partial(Sandbox, preloaded=preloaded))
 
 
 @pytest.fixture

@@ -73,15 +73,17 @@ class Enclosure:
     def cgroups(self, name=""):
         return [hierarchy / self.scratch.name / name for hierarchy in self._hierarchies]
 
+    def make_cgroups(self, name):
+        for cgroup in self.cgroups(name):
+            cgroup.mkdir(parents=True, exist_ok=True)
+        return self.cgroups(name)
+
     def joining(self, name=""):
         """A prefix that runs a command in the named cgroup of this subtree."""
-        for cgroup in self.cgroups(name):
-            cgroup.mkdir(parents=True, exist_ok=True)
-        return ["sh", "-ec", JOIN, "sh", *self.cgroups(name), "--"]
+        return ["sh", "-ec", JOIN, "sh", *self.make_cgroups(name), "--"]
 
     def move(self, pid, name):
-        for cgroup in self.cgroups(name):
-            cgroup.mkdir(parents=True, exist_ok=True)
+        for cgroup in self.make_cgroups(name):
             (cgroup / "cgroup.procs").write_text(str(pid))
 
     def close(self):

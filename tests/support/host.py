@@ -123,8 +123,7 @@ class Host:
             enter.append("setsid")  # nsenter's own session has no number in the pid namespace
         if uid:
             enter += ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-        name = USERS.get(uid, str(uid)) if uid else "root"
-        settings = {"HOME": str(self.scratch / name), "USER": name, **(env or {})}
+        settings = self._home(uid) | (env or {})
         enter += ["env", *(f"{key}={value}" for key, value in settings.items())]
         place = self._cgroup_root + (cgroup or self._default_cgroup)
         return self._launch([*enter, *command], place, forks=forks, stdin=stdin)
@@ -172,12 +171,18 @@ class Host:
     def _socket(self):
         return socket.socket()
 
+    def _home(self, uid):
+        name = USERS.get(uid, str(uid)) if uid else "root"
+        return {"HOME": str(self.scratch / name), "USER": name}
+
     def _launch(self, command, cgroup="", **options):
-        arguments = [*self._enclosure.joining(cgroup), *command]
+        return self._start_process([*self._enclosure.joining(cgroup), *command], {}, **options)
+
+    def _start_process(self, arguments, env, **options):
         process = Process(
             [word if isinstance(word, bytes) else str(word) for word in arguments],
             directory=self.scratch,
-            env={"PATH": SEARCH_PATH, "LANG": "C.UTF-8"},
+            env={"PATH": SEARCH_PATH, "LANG": "C.UTF-8", **env},
             **options,
         )
         self._processes.append(process)

@@ -1,6 +1,7 @@
 """A command running in the background. Its output goes to files, so it never blocks on a pipe."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -8,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 from support.waiting import TIMEOUT_SECONDS, wait_for
+
+POPEN = functools.partial(subprocess.Popen, cwd="/", umask=0o022, start_new_session=True)
 
 
 def children(pid):
@@ -42,23 +45,14 @@ class Running:
 
 
 class Process(Running):
-    def __init__(self, command, *, directory, env, forks=False, stdin=subprocess.PIPE):
+    def __init__(self, command, *, directory, env, forks=False, stdin=subprocess.PIPE, start=POPEN):
         """`forks` says that the real command is the child of `command`, as under nsenter --pid."""
         self._forks = forks
         self._stdout, self._stderr = (
             Path(tempfile.mkdtemp(dir=directory), "text") for _ in range(2)
         )
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
-            self._popen = subprocess.Popen(
-                command,
-                env=env,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd="/",
-                umask=0o022,
-                start_new_session=True,
-            )
+            self._popen = start(command, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
 
     @property
     def host_pid(self):

@@ -1,6 +1,8 @@
 """Private mount and IPC namespaces with a /dev/shm of their own. No systemd, and quick to start."""
 
+import functools
 import shlex
+import subprocess
 import sysconfig
 
 from support.cache import SYSTEM_PYTHON
@@ -19,11 +21,34 @@ signal.pause()
 
 
 class Sandbox(Host):
-    def __init__(self, *, size="256m", mode=0o1777, inodes=None, pid_namespace=False):
-        """A pid namespace hides this machine's processes, and with them taskstats."""
+    def __init__(
+        self, *, size="256m", mode=0o1777, inodes=None, pid_namespace=False, preloaded=None
+    ):
+        """A pid namespace hides this machine's processes, and with them taskstats.
+
+        `preloaded` gives the `Preloaded` that starts the plain command `shmguard` here.
+        """
+        self._preloaded = preloaded
         self._options = f"size={size},mode={mode:o}" + (f",nr_inodes={inodes}" if inodes else "")
         self._namespaces = ("--mount", "--ipc", *(["--pid"] if pid_namespace else []))
         super().__init__()
+
+    def spawn(self, *command, uid=0, cgroup=None, env=None, stdin=subprocess.PIPE):
+        if not self._preloaded or command[0] != "shmguard" or env:
+            return super().spawn(*command, uid=uid, cgroup=cgroup, env=env, stdin=stdin)
+        own_pids = "--pid" in self._namespaces
+        start = functools.partial(
+            self._preloaded().start,
+            namespaces=[
+                f"/proc/{self.init_pid}/ns/{n}" for n in ("mnt", "ipc", "pid")[: 2 + own_pids]
+            ],
+            cgroups=list(map(str, self._enclosure.make_cgroups(cgroup or ""))),
+            uid=uid,
+        )
+        arguments = [HARNESS / "bin/shmguard", *command[1:]]
+        return self._start_process(
+            arguments, self._home(uid), forks=own_pids, stdin=stdin, start=start
+        )
 
     def kill_cgroup(self, cgroup, *, remove=True):
         """End a whole job with SIGKILL and remove its cgroup, as a scheduler would."""

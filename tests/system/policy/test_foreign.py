@@ -57,6 +57,11 @@ def test_a_short_lived_deleter_is_shown_with_its_ancestors(sandbox, daemon):
 def wait_until_seen(daemon, holders):
     """A tracker is known for one only if the daemon has looked while its program ran."""
     wait_for(lambda: [len(one["holders"]) for one in daemon.cli_json("ls")] == [holders])
+    wait_for_rest(daemon)
+
+
+def wait_for_rest(daemon):
+    wait_for(lambda: wake_ups(daemon) < 8)  # a search has 33
 
 
 def attach_and_exit(sandbox, daemon):
@@ -98,7 +103,7 @@ def test_an_idle_segment_lets_the_daemon_rest_and_a_late_tracker_is_still_caught
     start(sandbox, program(SHARE), uid=ALICE)
     wait_for(lambda: daemon.metric(CREATED) == 1)
     sandbox.run("cat", "/dev/shm/weights")  # which uses up the first watch on it
-    wait_for(lambda: wake_ups(daemon) < 8)  # a search has 33
+    wait_for_rest(daemon)
     attach_and_exit(sandbox, daemon)
     assert "resource tracker" in daemon.wait_for_incident("foreign_unlink")["message"]
 
