@@ -69,10 +69,10 @@ def _cost(mounts: int) -> Cost:
     with _crowded(mounts, unlinked=False) as (daemon, pid):
         time.sleep(SCRAPE_SECONDS)
         census = _census_seconds(daemon, pid)
-        # One whole cycle: from the end of the census that a reload starts to the end of the next.
-        reloaded_at = time.time()
-        daemon.cli("reload", check=True)
-        wait_for(lambda: _census_time(daemon) > reloaded_at, 120, interval=1)
+        # One whole cycle: from the end of the census that a command asks for to the end of the next.
+        asked_at = time.time()
+        daemon.cli("status", check=True)
+        wait_for(lambda: _census_time(daemon) > asked_at, 120, interval=1)
         before, began, last = cpu_seconds(pid), time.monotonic(), _census_time(daemon)
         while _census_time(daemon) == last:
             time.sleep(SCRAPE_SECONDS)

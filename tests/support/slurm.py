@@ -85,7 +85,7 @@ class Slurm:
         self.wait_for(lambda: self.node.run(*add, check=False).returncode == 0, "slurmdbd")
 
     def wait_for(self, condition, what=None):
-        pause = max(0.2, self.node.poll_interval)
+        pause = self.node.poll_interval or 0.2
         return wait_for(condition, max(90, self.node.patience), what=what, interval=pause)
 
     def _show_logs(self):

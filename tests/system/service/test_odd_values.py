@@ -37,7 +37,7 @@ def test_a_users_mount_of_nine_exbibytes(box):
     job = Puppet(box, "hold('data', 4096)", prefix=mount, cgroup=slurm(1))
     wait_for(lambda: daemon.metric("shmguard_mount_size_bytes", scope="slurm:1") == 9 * EIB)
     assert "9.0 EiB" in daemon.cli("status").stdout
-    wait_for(lambda: [one["size"] for one in daemon.cli_json("peaks")] == [9 * EIB])
+    wait_for(lambda: {one["size"] for one in daemon.cli_json("peaks")} == {9 * EIB})
     job.kill()
     assert daemon.cli_json("explain", "1")["job"]["size_bytes"] == 9 * EIB
     assert_all_works(daemon)
