@@ -13,9 +13,9 @@ demo:
 test: prepare
 	$(MAKE) --jobs=2 lint pytest
 
-# Tests wait as much as they compute, so it takes four workers to fill two cores.
+# Tests wait as much as they compute, so it takes five workers to fill two cores.
 pytest:
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/system/packaging $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal --ignore tests/system/packaging $(ARGS)
 
 unit: venv
 	$(BIN)/pytest -n 2 tests/unit $(ARGS)

@@ -76,7 +76,8 @@ def assert_advances(*jobs):
 def test_jobs_survive_logouts_and_whatever_befalls_the_daemon(node):
     set_stop_delay(node, "0")
     logind = logind_pid(node)
-    loader = node.start_job(*job("dataloader", "file_system"), uid=ALICE, name="train")
+    slowly = job("dataloader", "file_system", "--workers=1", "--step-seconds=0.1")
+    loader = node.start_job(*slowly, uid=ALICE, name="train")
     shmguard = node.install_shmguard(settings())
     assert not node.remove_ipc(), "the guard is up by the time that the unit has started"
     worker = keep(node, ALICE, "work", "sem:1", name="worker")

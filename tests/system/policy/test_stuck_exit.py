@@ -58,8 +58,8 @@ def test_a_deadlock_in_a_static_destructor_is_reported_and_healthy_exits_are_not
     assert ") S " in Path(f"/proc/{deadlocked.host_pid}/stat").read_text()
 
     daemon.stop()
-    (guess,) = stuck(daemon).values()
-    assert (guess["severity"], guess["inferred"]) == ("info", True)
+    (guess,) = daemon.cli_json("status")["conditions"]
+    assert (guess["kind"], guess["severity"], guess["inferred"]) == ("stuck_exit", "info", True)
 
 
 def test_a_zombie_leader_stands_until_it_is_gone(box, teardown_library):

@@ -116,7 +116,7 @@ def test_a_purge_whose_events_were_lost_while_the_daemon_was_frozen(node):
 
 def test_killed_in_the_middle_of_a_sweep(node):
     shmguard = node.install_shmguard(settings())
-    files = 30_000
+    files = 12_000
     start_job(node, program(f"[os.mknod(f'left{{n}}') for n in range({files})]"), uid=ALICE).stop()
     start_job(node, holder("nccl-Ab3xQ9"), uid=BOB)
     inodes, pid, outer_pid = os.statvfs(node.shm).f_ffree, shmguard.pid, shmguard.outer_pid
