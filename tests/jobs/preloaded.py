@@ -4,12 +4,14 @@ import ctypes
 import gc
 import json
 import os
+import pkgutil
 import signal
 import socket
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import shmguard
 from shmguard import cli, paths
 
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
@@ -63,8 +65,9 @@ def run_for(client):
 
 
 def serve(path):
-    for name in (*(f"cli.{name}" for name in cli.COMMANDS), "service.daemon", "commands.snapshot"):
-        import_module(f"shmguard.{name}")
+    for module in pkgutil.walk_packages(shmguard.__path__, "shmguard."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
     import_module("elftools.elf.elffile")
     paths.read_data("kinds.yaml")
     gc.freeze()
