@@ -69,7 +69,7 @@ def _cost(mounts: int) -> Cost:
     with _crowded(mounts, unlinked=False) as (daemon, pid):
         time.sleep(SCRAPE_SECONDS)
         census = _census_seconds(daemon, pid)
-        # One whole cycle: from the end of the census that a command asks for to the end of the next.
+        # From the end of one census to the end of the next: at most a cycle, so never too low.
         asked_at = time.time()
         daemon.cli("status", check=True)
         wait_for(lambda: _census_time(daemon) > asked_at, 120, interval=1)
