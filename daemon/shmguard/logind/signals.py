@@ -1,7 +1,6 @@
 """Listens for logouts."""
 
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 from jeepney import HeaderFields, MatchRule
@@ -25,20 +24,22 @@ class Signals:
     def fileno(self) -> int:
         return int(self._bus.connection.sock.fileno())
 
-    def read(self) -> Iterator[tuple[str, Any]]:
-        """Those that have come, each with its first argument. It never blocks."""
+    def has_come(self) -> bool:
+        """Whether there is more since `next` gave None. It never blocks."""
+        return bool(self._bus.connection.selector.select(0))
+
+    def next(self) -> tuple[str, Any] | None:
+        """With its first argument. It can take long, since any user can send us a huge one."""
         while True:
             try:
                 message = self._bus.connection.recv_until_filtered(self._queue, timeout=0)
             except TimeoutError:
-                return
-            # Anyone can send us a signal, but only the bus can set its sender.
+                return None
+            # Only the bus can set a signal's sender.
             sender = message.header.fields.get(HeaderFields.sender)
             member = message.header.fields.get(HeaderFields.member)
             if sender == BUS.bus_name and member == "NameOwnerChanged":
                 self._owner = message.body[2]
-                yield member, self._owner
-            elif sender == self._owner and member in _HEARD:
-                yield member, message.body[0]
-            else:  # so that a flood of them does not hold the reader up
-                yield "", None
+                return member, self._owner
+            if sender == self._owner and member in _HEARD:
+                return member, message.body[0]

@@ -1,6 +1,7 @@
 """What the HTTP port and the query socket share: any local user can connect to both."""
 
 import contextlib
+import logging
 import socket
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -18,6 +19,8 @@ BACKLOG = 1024
 _ASK_SECONDS = 0.1
 _REPLY_SECONDS = 0.25  # to take a finished answer, before a client counts as idle again
 _RETRY_SECONDS, _ROOM_SECONDS = 0.25, 0.005
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -59,6 +62,7 @@ class Server:
         listener.setblocking(False)
         self.listener = listener
         self._clients: list[Client] = []  # the oldest first
+        self._complaints = clock.Budget(rate=1 / 300, burst=1)  # or a user could fill the journal
 
     def peer(self, connection: socket.socket) -> Hashable:
         raise NotImplementedError
@@ -119,12 +123,16 @@ class Server:
 
     async def _serve(self, client: Client) -> None:
         unsupervised()
-        lost = OSError, trio.BrokenResourceError, trio.TooSlowError
         try:
             connection = trio.socket.from_stdlib_socket(client.socket)
-            with connection, client.scope, contextlib.suppress(*lost):
+            with connection, client.scope:
                 await self.answer(client, trio.SocketStream(connection))
                 connection.shutdown(socket.SHUT_WR)  # or what it sent unread would reset the answer
+        except (OSError, trio.BrokenResourceError, trio.TooSlowError):
+            pass  # it has gone, or is too slow
+        except Exception:  # it must not end the other clients' tasks
+            if self._complaints.take():
+                log.exception("A request failed.")
         finally:
             if client in self._clients:
                 self._clients.remove(client)

@@ -313,7 +313,7 @@ class Daemon:
         if self._queries:
             with contextlib.suppress(OSError):
                 self._queries.path.unlink()
-        self._reaping.is_stopping = True
+        self._node.is_stopping = True
         with trio.move_on_after(_STOP_CHANGES_SECONDS):
             while self._node.reporter.changes_under_way:
                 await trio.sleep(0.02)

@@ -55,13 +55,18 @@ class Logouts:
         """A signal carries no time, so this keeps note of when there was surely none yet."""
         while True:
             began = clock.wall()  # not later: this process may be stopped at any moment
-            for name, subject in signals.read():
-                await trio.lowlevel.checkpoint()
-                if name:
-                    await self._pass_on(name, subject, empty_at - _LATENCY_SECONDS)
-            empty_at, is_near = began, self._node.view.countdown.is_near
-            with trio.move_on_after(_LATENCY_SECONDS if is_near else until_tick()):
-                await trio.lowlevel.wait_readable(signals.fileno())
+            while heard := await in_thread(signals.next):
+                try:
+                    await self._pass_on(*heard, empty_at - _LATENCY_SECONDS)
+                except Exception:  # other users' logouts may wait behind this one
+                    log.exception("logind's %s could not be followed up.", heard[0])
+            while True:
+                empty_at, is_near = began, self._node.view.countdown.is_near
+                with trio.move_on_after(_LATENCY_SECONDS if is_near else until_tick()):
+                    await trio.lowlevel.wait_readable(signals.fileno())
+                began = clock.wall()
+                if signals.has_come():
+                    break
 
     async def _pass_on(self, name: str, uid: int, not_before: float) -> None:
         node = self._node

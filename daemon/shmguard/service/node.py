@@ -22,6 +22,7 @@ class Node:
     reporter: Reporter
     recorder: Recorder
     is_whole: bool  # False with --path
+    is_stopping: bool = False  # no deletion may begin
     # What a duty can wait for.
     reloaded: News = field(default_factory=News)
     mounts_changed: News = field(default_factory=News)

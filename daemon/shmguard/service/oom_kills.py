@@ -66,6 +66,7 @@ class OomKills:
     def __init__(self, node: Node, censuses: Censuses, log: OomLog) -> None:
         self._node, self._censuses, self._log, self._alarm = node, censuses, log, Alarm()
         self._deaths: deque[tuple[Exit, float, _Scene]] = deque(maxlen=_MOST_WAITING)
+        self._reported_at: dict[Workload | str, float] = {}
         self.is_judging = False
 
     def killed(self, record: Exit) -> None:
@@ -77,32 +78,36 @@ class OomKills:
         self._alarm.ring()
 
     async def judge(self) -> None:
-        view, reported_at = self._node.view, dict[Workload | str, float]()  # by workload
         while True:
-            now, cost, deaths = clock.now(), stopwatch(), list(self._deaths)
-            self._deaths.clear()
-            if deaths:
-                await in_thread(self._log.refresh)
-            view.set_blind_spot("oom", self._log.blind_spot)
-            reported_at = {k: at for k, at in reported_at.items() if now - at < _SAME_CAUSE_SECONDS}
-            found: dict[Workload | str, tuple[_Scene, list[rules.Kill]]] = {}
-            for record, ended, scene in deaths:
-                report = self._log.take(record.pid, record.comm)
-                if report and rules.is_notable(report):
-                    kill = _kill(report, record, ended)
-                    if (key := kill.victim.workload or report.limited) not in reported_at:
-                        found.setdefault(key, (scene, []))[1].append(kill)
-
-            before = view.census
-            for uid in {kill.victim.uid or ROOT for _, kills in found.values() for kill in kills}:
-                # At the victim's expense, since any user can have a process killed this way.
-                await self._censuses.refresh(max(0, now + _CENSUS_SECONDS - clock.now()), uid)
-            after = view.census if view.census and view.census.started >= now else None
-            for key, (scene, kills) in found.items():
-                usages = list(_usages(scene, before, after))
-                if incident := rules.oom_kill(kills, usages, finds_mounts=self._node.is_whole):
-                    reported_at[key] = now
-                    self._node.reporter.report(incident)
+            cost = stopwatch()
+            await self._judge_deaths()
             self.is_judging = bool(self._deaths)
             await trio.sleep(min(10 * cost(), _LONGEST_REST_SECONDS))
             await self._alarm.wait()
+
+    async def _judge_deaths(self) -> None:
+        view, now, deaths = self._node.view, clock.now(), list(self._deaths)
+        self._deaths.clear()
+        if deaths:
+            await in_thread(self._log.refresh)
+        view.set_blind_spot("oom", self._log.blind_spot)
+        reported = self._reported_at.items()
+        self._reported_at = {key: at for key, at in reported if now - at < _SAME_CAUSE_SECONDS}
+        found: dict[Workload | str, tuple[_Scene, list[rules.Kill]]] = {}
+        for record, ended, scene in deaths:
+            report = self._log.take(record.pid, record.comm)
+            if report and rules.is_notable(report):
+                kill = _kill(report, record, ended)
+                if (key := kill.victim.workload or report.limited) not in self._reported_at:
+                    found.setdefault(key, (scene, []))[1].append(kill)
+
+        before = view.census
+        for uid in {kill.victim.uid or ROOT for _, kills in found.values() for kill in kills}:
+            # At the victim's expense, since any user can have a process killed this way.
+            await self._censuses.refresh(max(0, now + _CENSUS_SECONDS - clock.now()), uid)
+        after = view.census if view.census and view.census.started >= now else None
+        for key, (scene, kills) in found.items():
+            usages = list(_usages(scene, before, after))
+            if incident := rules.oom_kill(kills, usages, finds_mounts=self._node.is_whole):
+                self._reported_at[key] = now
+                self._node.reporter.report(incident)

@@ -26,6 +26,7 @@ _RECLAIM = Order(apply=True, now=True, reclaim=True)
 # A mount can be short of room for days. With no sign of a change, counts take 1% of a core.
 _RECOUNT_SECONDS, _RECOUNT_SHARE, _LONGEST_RECOUNT_SECONDS = 4.0, 0.01, 60.0
 _MOST_FOLLOWED = 256
+_LEAKS_SHARE = 0.05  # of a core
 
 
 class Reaping:
@@ -34,7 +35,6 @@ class Reaping:
         self._whole_mounts = trio.Lock()  # one such reap at a time, for their memory's sake
         self._relieved_at: dict[MountId, float] = {}
         self.restored = trio.Event()
-        self.is_stopping = False
 
     async def restore(self) -> None:
         """The last run may have been killed in the middle of a deletion."""
@@ -61,7 +61,7 @@ class Reaping:
                     opens=censuses.opens,
                     processes=node.processes,
                     sysv=node.is_whole and sysv,
-                    stopping=lambda: self.is_stopping,
+                    stopping=lambda: node.is_stopping,
                 )
             )
         if report.overstaying:
@@ -76,7 +76,9 @@ class Reaping:
             leaks = any(one.kind is Kind.LEAK for one in view.conditions.active())
             is_wanted = leaks and view.config.leak_reap and view.census and view.census.complete
             if is_wanted and await in_thread(self._node.lock.holds):
+                cost = stopwatch()
                 await self.reap(Order(apply=True), None, "the daemon (leaks.reap)", sysv=True)
+                await trio.sleep(cost() / _LEAKS_SHARE)  # any user can have a census taken
             await counted.wait()
 
     async def reclaim(self) -> None:

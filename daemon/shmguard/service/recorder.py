@@ -39,6 +39,7 @@ class Recorder:
         self._lock: int | None = None
         self._opened: os.stat_result | None = None
         self._alarm, self._next_write, self._trim_at = Alarm(), trio.Event(), -inf
+        self._peaks_budget = clock.Budget(rate=1, burst=5)  # of writes that any user can cause
         self.history = History(None)  # it seems empty until the first `flush`
 
     def add(self, incident: Incident, *, always: bool = False) -> None:
@@ -54,11 +55,12 @@ class Recorder:
         self.add(incident, always=not is_failing)
         if not is_failing:
             await self._written(seconds)
-        return not is_failing and not any(one is incident for one in self._waiting)
+        return not is_failing and not any(one is incident for one in list(self._waiting))
 
     async def flush(self, seconds: float) -> None:
         """Waits, but not for ever, until all that is known has been written, or that has failed."""
-        self._add_mounts_peaks()
+        if self._peaks_budget.take():
+            self._add_mounts_peaks()
         await self._written(seconds)
 
     async def close(self) -> None:

@@ -29,7 +29,7 @@ _NO_RECORDS_SECONDS = 0.1  # between looks for new work, where the kernel sends 
 class Sweeps:
     def __init__(self, node: Node, censuses: Censuses) -> None:
         self._view, self._node_lock, self._processes = node.view, node.lock, node.processes
-        self._reporter, self._censuses = node.reporter, censuses
+        self._node, self._reporter, self._censuses = node, node.reporter, censuses
         self._alarm = Alarm(node.reloaded, node.guard_looked)
         self._logouts: deque[tuple[int, float, Logind]] = deque()
         self._waiting: dict[int, tuple[Sweep, float]] = {}  # of users with no process, since when
@@ -147,6 +147,6 @@ class Sweeps:
         blind = holders.blind_spots or (mount and not sees_all_users(mount))
         back = uid in holders.table.by_uid or uid in self._view.logind.logged_in
         back |= self._note_new_work(uid, holders.table)
-        # `guard off` may have come during the scan.
-        if not (blind or back) and self._node_lock.guards():
+        # `guard off` or a stop may have come during the scan.
+        if not (blind or back or self._node.is_stopping) and self._node_lock.guards():
             sweeps.carry_out(plan, holders, self._reporter.trail("the guard (guard.sweep_after)"))

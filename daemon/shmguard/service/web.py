@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import logging
 import re
 import socket
 from collections.abc import Callable
@@ -27,8 +26,6 @@ _TIMEOUT_SECONDS = 10
 _TEXT = "text/plain; charset=utf-8"
 _REQUEST = re.compile(rb"(GET|HEAD) ([^\s?]*)\S* HTTP/1\.\d\r?\n")
 _TAKES_GZIP = re.compile(rb"^accept-encoding:.*gzip", re.IGNORECASE | re.MULTILINE)
-
-log = logging.getLogger(__name__)
 
 
 class _Shared:
@@ -97,18 +94,15 @@ class WebServer(Server):
         with trio.fail_after(_TIMEOUT_SECONDS):
             head = await receive(stream, (b"\n\r\n", b"\n\n"), MAX_REQUEST_BYTES)
         with client.being_served():
-            try:
-                status, content_type, body = await self._content(head)
-            except Exception:
-                log.exception("An HTTP request failed")
-                return
+            status, content_type, body = await self._content(head)
+            if is_compressed := bool(_TAKES_GZIP.search(head)):
+                body = await in_thread(gzip.compress, body, 1)
         lines = [
             f"HTTP/1.0 {status.value} {status.phrase}",
             f"Content-Type: {content_type}",
             "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'",
         ]
-        if _TAKES_GZIP.search(head):
-            body = gzip.compress(body, compresslevel=1)
+        if is_compressed:
             lines.append("Content-Encoding: gzip")
         reply = "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode()
         with trio.fail_after(_TIMEOUT_SECONDS):

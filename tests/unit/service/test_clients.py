@@ -15,7 +15,7 @@ from support.snippets import request_line
 def server(tmp_path, time_):
     def answer(request, _):
         time_.compute(request.get("cost", 0))
-        yield "done"
+        yield object() if request["op"] == "odd" else "done"
         while request["op"] == "trace":
             yield None
 
@@ -95,3 +95,14 @@ async def test_a_server_with_no_descriptor_left_waits_and_keeps_the_client(time_
     assert heard(client) == ""
     await time_.passes(1)
     assert "done" in heard(client)
+
+
+async def test_an_answer_that_fails_ends_no_other_and_is_seldom_logged(time_, server, caplog):
+    time_.start(server.serve)
+    tracer = server.connect(op="trace")
+    failed = [server.connect(op="odd") for _ in range(3)]
+    await time_.passes(1)
+    heard(tracer)
+    await time_.passes(1)
+    assert ([*map(heard, failed)], "{}" in heard(tracer)) == (["a hang-up"] * 3, True)
+    assert caplog.messages == ["A request failed."]

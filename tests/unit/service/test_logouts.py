@@ -1,6 +1,9 @@
 """All that hurry for a purge do so at logind's UserStopDelaySec."""
 
+import os
 import subprocess
+import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,3 +93,27 @@ async def test_the_looks_end_once_no_purge_can_follow(rig, job):
     logged_out(rig, 10)
     await rig.time.passes(30)
     assert job.at_risk.users_of("data") == []
+
+
+async def test_a_logout_that_fails_drops_no_other_and_signals_are_parsed_aside(
+    rig, monkeypatch, caplog
+):
+    waiting, purges, readers = [None, ("UserRemoved", 1501), ("UserRemoved", 1500)], [], set()
+
+    def purged(uid, _):
+        purges.append(uid)
+        if uid == 1500:
+            raise OSError
+
+    def parse():
+        readers.add(threading.current_thread())
+        return waiting.pop()
+
+    monkeypatch.setattr(logouts, "ask_logind", lambda: Logind(None, remove_ipc=True))
+    with open(os.eventfd(0)) as quiet:
+        signals = SimpleNamespace(next=parse, has_come=bool, fileno=quiet.fileno)
+        rig.time.start(logouts.Logouts(rig.node, purged, None)._hear, signals, 0.0)
+        await rig.time.passes(5)
+        rig.time.nursery.cancel_scope.cancel()
+    assert (purges, len(caplog.messages)) == ([1500, 1501], 1)
+    assert threading.current_thread() not in readers
