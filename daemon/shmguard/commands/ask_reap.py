@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from shmguard.commands.client import Client, find_daemon
+from shmguard.commands.client import Client, LostError, find_daemon
 from shmguard.commands.requester import requester
 from shmguard.config import Config
 from shmguard.errors import ShmguardError
@@ -40,7 +40,11 @@ def ask(socket: Path | None, directories: Sequence[str], config: Config, order: 
 
 
 def _through(daemon: Client, order: Order) -> Iterator[Json]:
-    return daemon.stream("reap", _TIMEOUT_SECONDS, order=order._asdict(), by=requester())
+    try:
+        yield from daemon.stream("reap", _TIMEOUT_SECONDS, order=order._asdict(), by=requester())
+    except LostError as error:
+        hint = " Some segments may be gone: see `shmguard events --kind reaped`."
+        raise LostError(f"{error}.{hint if order.apply else ''}") from None
 
 
 def _joined(reports: Sequence[Iterator[Json]]) -> Json:

@@ -34,6 +34,10 @@ def is_served(path: Path) -> bool:
     return True
 
 
+class LostError(ShmguardError):
+    """The daemon went, or fell silent. It may have done some of what was asked."""
+
+
 class _BusyError(ShmguardError):
     """The daemon has too many clients, and has not begun on the request."""
 
@@ -58,7 +62,7 @@ class Client:
                 clock.sleep(_RETRY_SECONDS)
             except (OSError, ValueError) as error:
                 message = f"the daemon at {self._path} does not answer: {error}"
-                raise ShmguardError(message) from None
+                raise LostError(message) from None
 
     def _exchange(self, request: Json, timeout: float) -> Iterator[Any]:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -76,7 +80,7 @@ class Client:
                     return
                 if "result" in reply:
                     yield reply["result"]
-        raise ShmguardError("the daemon has stopped")
+        raise LostError("the daemon has stopped")
 
     def ask(self, op: str, timeout: float = _TIMEOUT_SECONDS, **request: object) -> Any:
         (result,) = self.stream(op, timeout, **request)

@@ -93,7 +93,7 @@ def survey(view: View, *, reap_ipc: bool, seconds: float = 20.0) -> Census:
     for key, counted in census.mounts.items():
         if key in view.gauges and not counted.space.size:
             view.gauges[key].add(counted.space, clock.now())
-    view.blind_spots["daemon"] = "who made each segment, and what happened earlier (no daemon runs)"
+    view.blind_spots["daemon"] = "who made each segment, and what came before (no daemon answers)"
     view.conditions.update(Kind.STUCK_EXIT, stuck.exiting_now(census))
     view.conditions.update(Kind.LEAK, leftovers.leaks(census))
     view.conditions.update(Kind.EXPOSED, Exposure().find(census, view.logind))
