@@ -3,7 +3,6 @@
 import json
 import textwrap
 
-from shmguard.publish import protocol
 from support.host import python
 
 PRELUDE = "import ctypes, mmap, os, signal, sys, time\nos.chdir('/dev/shm')\n"
@@ -31,12 +30,14 @@ def leaver(name, size):
 
 
 def request_line(request):
+    from shmguard.publish import protocol  # here, as a benchmark's other revision may lack it
+
     return json.dumps(protocol.wrap(request)).encode() + b"\n"
 
 
 def asker(socket, request):
     """A program that sends the daemon one request, prints the answer as it comes, and ends."""
-    return python("-c", ASK, socket, json.dumps(protocol.wrap(request)))
+    return python("-c", ASK, socket, request_line(request).decode().rstrip())
 
 
 def start(host, command, **options):
