@@ -91,7 +91,8 @@ def test_a_shmguard_that_is_absent_or_broken_drains_nothing(slurm):
     assert_a_job_runs()  # with no daemon, and a broken config
     (entry,) = wait_for(lambda: node.journal("--identifier=shmguard-epilog"))
     assert "config.yaml" in entry["MESSAGE"]
-    assert node.journal("--identifier=shmguard-prolog") == []  # its check went on
+    (entry,) = wait_for(lambda: node.journal("--identifier=shmguard-prolog"))
+    assert entry["MESSAGE"].startswith("Warning: used the default settings")  # its check went on
 
 
 def test_the_epilog_finds_a_job_whose_cgroup_has_only_its_sluid(node):
