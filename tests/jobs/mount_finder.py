@@ -12,16 +12,16 @@ clock.now = lambda: real_now() + skipped
 
 
 def ticks():
-    """Prints whether the first tick asks for a look, whether both last ones do, and the modes."""
+    """Prints whether the first tick asks for a look, whether all later ones do, and the modes."""
     global skipped, found  # noqa: PLW0603
     asked = []
-    for _ in range(8):
+    for _ in range(12):
         skipped += 1
         asked.append(finder.has_changed())
         if asked[-1]:
             found = finder.find()
     modes = " ".join(f"{facts.mode:o}" for facts in found.facts)
-    print(asked[0], all(asked[-2:]), modes)
+    print(asked[0], all(asked[-6:]), modes)
 
 
 found = finder.find()

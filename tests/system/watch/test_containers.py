@@ -115,7 +115,7 @@ def test_each_filesystem_is_watched_once_under_its_own_scope(box):
 def test_the_finder_asks_for_a_look_after_each_change_and_then_rests(box):
     finder = sys.executable, job_file("mount_finder"), *private_shm()
     said = box.run(*finder, env={"PYTHONPATH": SOURCES / "daemon"}).stdout.splitlines()
-    # Two ticks in a row, because the pass over all processes may fall on any one.
+    # Six ticks in a row, because the pass over all processes, and its threads, may fall on any.
     assert said == [f"True False {modes}" for modes in ("1777", "755", "755 1777", "755")]
 
 
