@@ -32,6 +32,7 @@ class User(NamedTuple):
     # Its view says nothing of its pod: it is pause, or a runtime's process that has yet to become
     # the container's program, or a reader that may only have started before the writer.
     is_placeholder: bool
+    is_early: bool  # the last of those, which it stops being with no event
 
     @property
     def route(self) -> tuple[str, str]:
@@ -84,7 +85,7 @@ def _user(host_devices: Container[int], pid: int) -> User | None:
     status = procfs.stat(pid)
     is_runtimes = status.comm == "pause" or bool(status.flags & procfs.PF_FORKNOEXEC)
     is_early = read_only and clock.steady() - status.start_time < _YOUNG_SECONDS
-    return User(pid, mount_id, mode, read_only, is_runtimes or is_early)
+    return User(pid, mount_id, mode, read_only, is_runtimes or is_early, is_early)
 
 
 class Namespaces:
@@ -99,7 +100,7 @@ class Namespaces:
         self._young_pids: dict[int, _Backoff] = {}  # they may yet enter another namespace
         self._last_pid = procfs.last_pid()
         self._unchecked: list[str] = []
-        self._unanswered: set[str] = set()
+        self._to_ask_again: set[str] = set()
         self._to_look_at: set[str] = set()
         self._checked_at = clock.now()
 
@@ -215,8 +216,8 @@ class Namespaces:
             queue = self._unchecked or list(self._all)
             self._unchecked, self._checked_at = queue[count:], clock.now()
             names = self._all.keys() & queue[:count]
-            self._to_look_at.update(filterfalse(self._is_intact, names), self._unanswered)
-            self._unanswered.clear()
+            self._to_look_at.update(filterfalse(self._is_intact, names), self._to_ask_again)
+            self._to_ask_again.clear()
 
     def _to_ask(self, name: str) -> list[int]:
         """The oldest, and the newest: a runtime's process may not share the container's root."""
@@ -247,8 +248,8 @@ class Namespaces:
             if after != before:
                 changed += (user.mount_id for user in (*before, *after))
                 self._set_users(name, after)
-            if not missed.isdisjoint(some):
-                self._unanswered.add(name)
+            if not missed.isdisjoint(some) or any(user.is_early for user in after):
+                self._to_ask_again.add(name)
             self.unreached.discard(name)
             if not (after or unread.isdisjoint(some)):
                 self.unreached.add(name)

@@ -21,7 +21,7 @@ MAX_MOUNTS = 1024
 MAX_MOUNTS_PER_OWNER, MAX_USERS_MOUNTS = 64, 512
 
 _FULL_PASS_SECONDS = 10.0
-_FULL_PASS_SHARE = 0.0003  # of a CPU
+_FULL_PASS_SHARE = 0.0007  # of a CPU
 _MOST_ROUTES = 3  # through processes
 
 _Route = tuple[str, str]
@@ -83,7 +83,8 @@ class PrivateMounts:
         for mount_id in sorted(dict.fromkeys(due), key=lambda one: not self._is_volume(one)):
             self._judge(mount_id)
         if full_pass:
-            cost = clock.thread_cpu() - began
+            # The first has also judged every mount, which the next need not.
+            cost = clock.thread_cpu() - began if self._full_pass_due > 0 else 0
             self._full_pass_due = now + max(_FULL_PASS_SECONDS, cost / _FULL_PASS_SHARE)
         return self._changed
 

@@ -1,8 +1,11 @@
 """Pods as containerd lays them out. tests/vm/test_pods.py has the real ones."""
 
+import sys
+
 import pytest
 
 from support.daemon import Daemon
+from support.host import SOURCES
 from support.puppet import MIB, Puppet, by_scope, docker, private_shm
 from support.reaping import AT_ONCE, orphans
 from support.waiting import wait_for
@@ -134,6 +137,25 @@ def test_pods_with_real_faults_are_reported(box):
         (frozen.scope, "read_only"),
         (small.scope, "default_size"),
     ]
+
+
+READER_AGES = """
+from shmguard import clock
+from shmguard.watch.mounts import MountFinder
+
+clock.now, clock.steady = lambda: 1000.0, lambda: 0.0  # before any process began
+finder = MountFinder()
+print(any(facts.read_only for facts in finder.find().facts))
+clock.now, clock.steady = lambda: 1004.0, lambda: 1e12  # before the next pass over all processes
+print(finder.has_changed() and any(facts.read_only for facts in finder.find().facts))
+"""
+
+
+def test_a_reader_that_was_young_when_the_daemon_began_is_looked_at_again(box):
+    pod = Pod(box, 1, volume="dshm")
+    pod.container(f"-r {pod.volume}")
+    done = box.run(sys.executable, "-c", READER_AGES, env={"PYTHONPATH": SOURCES / "daemon"})
+    assert done.stdout.split() == ["False", "True"]
 
 
 def test_reap_works_in_a_pod_whose_only_process_has_a_read_only_view(box):
