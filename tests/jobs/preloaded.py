@@ -51,7 +51,9 @@ def run_for(client):
     message, fds, _, _ = socket.recv_fds(client, 2**17, 6)
     order, streams, namespaces = json.loads(message), fds[:3], fds[3:]
     if order["own_pids"]:
-        enter(namespaces.pop())  # which counts only for children
+        # All of them now, or the daemon there would see a child with this process's /dev/shm.
+        while namespaces:
+            enter(namespaces.pop())
     if (child := os.fork()) == 0:
         client.close()
         return become(order, streams, namespaces)
