@@ -140,9 +140,10 @@ def _note_holders(counted: MountCensus, holders: Holders) -> None:
         if one and one.life and one.life.shared_at:
             counted.shared[inode] = now - one.life.shared_at
     counted.recorded = []
-    for pid, held in holders.by_pid.items() if recorded else ():
-        holder, mapped = holders.table.by_pid[pid], set(held.mapped.get(mount.device, ()))
-        for inode in held.inodes.get(mount.device, ()):
+    for pid in {holder.pid for inode in recorded for holder in by_inode[inode]}:
+        holder, held = holders.table.by_pid[pid], holders.by_pid[pid]
+        mapped = set(held.mapped.get(mount.device, ()))
+        for inode in held.inodes[mount.device]:
             if (entry := recorded.get(inode)) and entry.life:
                 entry.life.mapped |= inode in mapped
                 maker = entry.maker
