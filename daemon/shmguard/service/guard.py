@@ -69,7 +69,8 @@ class GuardKeeper:
                 self.tried.set()
             self._node.guard_looked.tell()
 
-            in_step = facts.logind.remove_ipc is (facts.on_disk is not False)
+            is_gone = facts.logind.absent not in (None, NO_ANSWER)  # its return will be heard
+            in_step = is_gone or facts.logind.remove_ipc is (facts.on_disk is not False)
             has_failed = obstacle not in (None, _NOT_OURS, policy.STILL_ON)  # may end with no sign
             due = clock.now() + (0 if has_failed else _FULL_LOOK_SECONDS - _POLL_SECONDS / 2)
             while not await alarm.wait(until_tick(_POLL_SECONDS)) and clock.now() < due:

@@ -88,6 +88,17 @@ async def test_one_change_is_one_pair_of_records_and_a_quiet_node_is_seldom_aske
     assert world.looks - looks == 2
 
 
+async def test_a_logind_that_is_not_there_is_waited_for_and_not_polled(world, monkeypatch):
+    world.logind, polls = Logind("logind is not running"), []
+    monkeypatch.setattr(keeper, "ask_remove_ipc", lambda: polls.append(1))
+    await world.run(30)
+    assert len(polls) == 1
+    world.logind = PURGING
+    world.rig.node.logind_spoke.tell()
+    await world.run(1)
+    assert world.logind.remove_ipc is False
+
+
 async def test_a_commands_change_just_after_a_look_is_not_recorded_again(world, monkeypatch):
     await world.run(10)
     real = files.changing_logind
