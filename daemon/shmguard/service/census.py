@@ -83,7 +83,7 @@ class Censuses:
         self._alarm = Alarm(node.reloaded)
         self.first = self._next = _Turn({ROOT})
         # These bound the CPU that others can make the daemon spend.
-        self._for_changes = _cpu_budget(0.01, burst=0.5)
+        self._for_changes = _cpu_budget(0.005, burst=0.5)
         self._for_user = defaultdict[int, clock.Budget](lambda: _cpu_budget(0.05, burst=15.0))
 
     def note_change(self) -> None:

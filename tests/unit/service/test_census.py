@@ -67,7 +67,7 @@ async def test_changes_get_a_share_of_a_core_and_root_waits_for_none(world):
     for _ in range(60):
         world.censuses.note_change()
         await world.time.passes(1)
-    assert world.began == pytest.approx([0, 25.75], abs=0.01)
+    assert world.began == pytest.approx([0, 50.75], abs=0.01)
     assert await ask(world, ROOT) == 1
 
 
