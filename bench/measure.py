@@ -92,6 +92,14 @@ def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
 
 
+def fanotify_info(pid: int) -> Path:
+    """The fdinfo of the daemon's group that has marks on mounts. Another has them on files."""
+    groups = (fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "fanotify" in os.path.realpath(fd))
+    infos = (Path(f"/proc/{pid}/fdinfo", fd.name) for fd in groups)
+    (info,) = (one for one in infos if "fanotify sdev" in one.read_text())
+    return info
+
+
 def spread(values: Sequence[float], digits: int = 2) -> str:
     """The median, then the lowest and the highest."""
     middle, low, high = statistics.median(values), min(values), max(values)

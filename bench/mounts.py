@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from measure import cpu_seconds, show, sized, spread
+from measure import cpu_seconds, fanotify_info, show, sized, spread
 from support.daemon import Daemon
 from support.podman import Podman
 from support.process import Process
@@ -37,11 +37,6 @@ for at in range(0, 2**27, 4096):
 """
 
 
-def _fanotify_info(pid: int) -> Path:
-    (fd,) = (fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "fanotify" in os.readlink(fd))
-    return Path(f"/proc/{pid}/fdinfo/{fd.name}")
-
-
 def _milliseconds_to_watch(box: Sandbox, podman: Podman, marks: Path) -> float:
     """From the birth of the container's PID 1, which runc has yet to set up, to our mark."""
     container = box.spawn(*podman.prefix(), "sh", "-c", SAYS_WHEN)
@@ -55,7 +50,7 @@ def _milliseconds_to_watch(box: Sandbox, podman: Podman, marks: Path) -> float:
 
 
 def _start_containers(host: str, box: Sandbox, podman: Podman, daemon: Daemon) -> None:
-    marks = _fanotify_info(daemon.process.pid)
+    marks = fanotify_info(daemon.process.pid)
     delays = [_milliseconds_to_watch(box, podman, marks) for _ in range(STARTS)]
     show(f"watched after, on {host}", f"{spread(delays, 0)} ms", "250 ms", max(delays) <= 250)
     scopes = set()

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from measure import chosen, cpu_seconds, heading, show, sized, turn
+from measure import chosen, cpu_seconds, fanotify_info, heading, show, sized, turn
 from shmguard.linux import libc
 from shmguard.linux.events import CHANGES, IS_DIR
 from shmguard.linux.fanotify import FAN_MARK_ADD, FAN_MARK_FILESYSTEM, Fanotify
@@ -39,11 +39,7 @@ def _mark(fanotify: int, shm: Path, *, on: bool) -> None:
 
 
 def _copy_of_fanotify(pid: int) -> int:
-    descriptors = Path(f"/proc/{pid}/fd").iterdir()
-    groups = (fd.name for fd in descriptors if "fanotify" in os.path.realpath(fd))
-    # The other group has marks on single files, for their opens.
-    info = Path(f"/proc/{pid}/fdinfo")
-    (number,) = (int(n) for n in groups if "fanotify sdev" in (info / n).read_text())
+    number = int(fanotify_info(pid).name)
     process = os.pidfd_open(pid)
     try:
         return libc.call("syscall", SYS_PIDFD_GETFD, process, number, 0)
