@@ -32,12 +32,16 @@ guard:
 #  reap: false # true: the daemon removes orphans itself
 #  keep: [] # names that must be kept, such as ["psm_*"]
 
-#remedies: # each prevents a failure. While one is off, incidents say what it would have done
+# Each remedy prevents a failure. While one is off, shmguard records what it would have done.
+# A new install turns grow and repair on, in installed.yaml. What is set here overrides that.
+#remedies:
 #  grow: false # true: raise a container's or pod's /dev/shm from its default 64 MiB
-#  grow_limit: 50% # of the workload's memory limit, or of RAM where it has none; or a size
-#  repair: false # true: put a mount's mode back to 1777
-#  reclaim: false # true: when space runs short, remove ended jobs' leftovers without the wait
-#  exclude: [] # workloads to leave alone, such as ["kube-system/*"]
+#  grow_limit: 50% # of the workload's memory limit, or of free memory where it has none; or a size
+#  grow_start: auto # how much of that it gets before it shows a need; or a size or a percentage
+#  repair: false # true: put back the mode that a mount was given
+#  reclaim: false # true: remove a job's leftovers as soon as it has ended
+#  raise_limits: false # true: raise default limits on open files, mappings, SysV and queues
+#  exclude: [] # workloads to leave alone, such as ["kube-system/*"], or "host"
 
 #stuck_exit: # report a process that takes longer than this to exit
 #  after: 2m

@@ -79,6 +79,13 @@ def _grow_limit(text: str) -> float:
     raise ValueError("a percentage up to 100%, such as 50%, or a size above 64M, such as 8G")
 
 
+def _grow_start(text: str) -> float:
+    try:
+        return 0 if text.lower() == "auto" else _grow_limit(text)
+    except ValueError as error:
+        raise ValueError(f"auto, {error}") from None
+
+
 def _family_name(text: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", text.lower()) or text.lower() == OTHER.name:
         raise ValueError(f"up to 40 of a-z, 0-9, - and _, and not {OTHER.name!r}")
@@ -231,8 +238,10 @@ class Config:
     grow: bool = _setting("remedies.grow", False, _one(_boolean))
     # Up to 1 it is a share of the workload's memory, and above that a size.
     grow_limit: float = _setting("remedies.grow_limit", 0.5, _one(_grow_limit), "share or size")
+    grow_start: float = _setting("remedies.grow_start", 0, _one(_grow_start), "auto or size")
     repair: bool = _setting("remedies.repair", False, _one(_boolean))
     reclaim: bool = _setting("remedies.reclaim", False, _one(_boolean))
+    raise_limits: bool = _setting("remedies.raise_limits", False, _one(_boolean))
     remedies_exclude: tuple[str, ...] = _setting("remedies.exclude", (), _many(_one(str)))
     stuck_after: float = _setting("stuck_exit.after", 120.0, _one(parse_duration), "duration")
     history_max_age: float = _setting("history.max_age", 30 * 86400.0, _one(_interval), "duration")

@@ -27,6 +27,7 @@ _AS_TYPED: dict[str, Callable[[Any], str]] = {
     "size": lambda size: _in_largest_unit(size, {"G": 2**30, "M": 2**20, "K": 2**10}, ""),
     "percentage": lambda fraction: f"{Decimal(f'{100 * fraction:.15g}'):f}%",
     "share or size": lambda amount: _AS_TYPED["percentage" if amount <= 1 else "size"](amount),
+    "auto or size": lambda amount: _AS_TYPED["share or size"](amount) if amount else "auto",
 }
 
 

@@ -347,6 +347,7 @@ reaped:
     (the guard's sweep). It removes nothing that is open or mapped, or was used after it was listed.
   causes:
     reap: {means: "`shmguard reap` or `leaks.reap` removed what finished jobs left.", explained_as: reaped}
+    own_files: {means: "`reap --own-files` removed what an ended job had made.", explained_as: reaped}
     sweep: {means: The guard cleaned up after a logout., explained_as: reaped}
 
 change_started:
@@ -358,6 +359,7 @@ change_started:
     interrupted. "shmguard events --names" lists all that it covered.
   causes: &changes
     reap: {means: The removal of what finished jobs left.}
+    own_files: {means: The removal of an ended job's own files.}
     sweep: {means: The guard's cleanup after a logout.}
     guard: {means: A change to logind's `RemoveIPC`.}
     fix: {means: "A repair, such as by `shmguard fix`."}

@@ -41,6 +41,8 @@ class Finding:
     @property
     def is_for_owners(self) -> bool:
         kind, is_info = self.incident["kind"], self.incident["severity"] == Severity.INFO
+        if self.incident["cause"] == "raise_limits":
+            return False  # each job that shares tensors gets that, whether it needs it or not
         return kind in _REMEDIES or not (is_info or kind in _NOT_FOR_OWNERS)
 
     @property

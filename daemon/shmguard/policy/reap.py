@@ -14,7 +14,7 @@ from shmguard.model.deletion import Deletion, Outcome, keeps_ipc, trees
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.order import Order
-from shmguard.model.records import NAMES_KEPT, Left, Workload
+from shmguard.model.records import NAMES_KEPT, Left, Mount, Workload
 from shmguard.model.segments import SegmentTable
 from shmguard.policy import leftovers, remedies
 from shmguard.policy.leftovers import Leftover
@@ -92,17 +92,12 @@ def _still_running(census: Census, workload: Workload) -> str | None:
     )
 
 
-def _for_reclaim(rule: OrphanRule, config: Config, mounts_owner: Workload | None) -> OrphanRule:
-    def spares(maker: Workload | None) -> bool:
-        concerned = list(filter(None, (maker, mounts_owner)))
-        if not concerned:  # it may be one of those to leave alone
-            return bool(config.remedies_exclude)
-        return any(
-            remedies.is_excluded(one, config) or remedies.is_name_awaited(one, config)
-            for one in concerned
-        )
-
-    return replace(rule, watched=WATCH_SECONDS, spares=spares)
+def _for_reclaim(rule: OrphanRule, config: Config, mount: Mount | None, order: Order) -> OrphanRule:
+    return replace(
+        rule,
+        watched=WATCH_SECONDS if order.apply else 0,
+        spares=lambda maker: remedies.spares_leftovers(maker, mount, config),
+    )
 
 
 def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
@@ -129,11 +124,12 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
     for counted in census.mounts.values():
         here, owner = rule, counted.mount.workload
         if order.reclaim:
-            here = _for_reclaim(rule, config, owner)
+            here = _for_reclaim(rule, config, counted.mount, order)
         elif order.now and not order.force and owner in (lives or ()) and not counted.mount.shared:
             here = replace(rule, lives=None)  # its own mount, so no creator need be known
         _add_files(found, counted, here, order)
-    _add_ipc(found, census, _for_reclaim(rule, config, None) if order.reclaim else rule, order)
+    rule = _for_reclaim(rule, config, None, order) if order.reclaim else rule
+    _add_ipc(found, census, rule, order)
     found.staying[:] = (
         one
         for one in found.staying
@@ -182,7 +178,7 @@ def reaped(deletion: Deletion, listed: Collection[str], outcome: Outcome) -> Inc
         jobs = (one.workload.in_words for one in creators.values() if one and one.workload)
         kind = Kind.REMEDIED
         done = (
-            f"Room was short, so shmguard removed {text.plural(len(removed), 'segment')} {what}, "
+            f"shmguard removed {text.plural(len(removed), 'segment')} {what}, "
             f"left by {text.listing(jobs) or 'work that has ended'}"
         )
     return Incident(

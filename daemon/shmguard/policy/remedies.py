@@ -7,18 +7,17 @@ from shmguard.clock import Budget
 from shmguard.config import Config
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Remedy
-from shmguard.model.records import Workload
+from shmguard.model.records import HOST, Mount, Workload
 
 _BURST, _SECONDS_EACH = 32, 10.0
 
 
-def is_excluded(workload: Workload | None, config: Config) -> bool:
+def is_excluded(workload: Workload | None, config: Config, *, on_host: bool = False) -> bool:
     """The last pattern that matches decides. One that begins with ! takes a workload back in."""
-    if workload is None:
-        return False
-    # A pod has its mount before it has any image.
-    image = None if workload.is_pod else workload.image
-    names = list(filter(None, (workload.name, workload.known_as, image)))
+    names = [HOST] * on_host
+    if workload:
+        image = None if workload.is_pod else workload.image  # a pod has its mount before any image
+        names += filter(None, (workload.name, workload.known_as, image))
     for pattern in reversed(config.remedies_exclude):
         if any(fnmatchcase(name, pattern.removeprefix("!")) for name in names):
             return not pattern.startswith("!")
@@ -29,6 +28,17 @@ def is_name_awaited(workload: Workload | None, config: Config) -> bool:
     """Until a container's or pod's name has been read, it may be one to leave alone."""
     label = workload.label if workload and config.remedies_exclude else None
     return label is not None and not (label.name and label.is_read)
+
+
+def spares_leftovers(maker: Workload | None, mount: Mount | None, config: Config) -> bool:
+    """With no mount, they are SysV segments of the host."""
+    owner = mount.workload if mount else None
+    if not (concerned := list(filter(None, (maker, owner)))):
+        return bool(config.remedies_exclude)  # it may be one of those to leave alone
+    return any(
+        is_excluded(one, config, on_host=owner is None) or is_name_awaited(one, config)
+        for one in concerned
+    )
 
 
 class Allowance:

@@ -27,6 +27,7 @@ _YOUNG_SECONDS = 1.0
 _FEW = 8
 _NEVER_EARLY = {"pytorch"}  # or a DataLoader would pay for each batch
 _NAMES_A_TURN = 200
+_MOST_MAKERS = 256
 _GATHER_SECONDS = 0.05
 
 
@@ -94,6 +95,8 @@ class Lives:
                 life = lives[name.base] = name.entry.life = name.entry.life or Life()
                 signs = self._ledger.families.signs.get(self._family(name).name)
                 maker = name.entry.maker
+                if len(directory.index.makers) < _MOST_MAKERS:
+                    directory.index.makers[maker and maker.workload] = maker
                 if maker and signs and signs.needs_ending(name.base) and not life.ending:
                     life.ending = self._processes.ending_of(maker)
             if self._opens:

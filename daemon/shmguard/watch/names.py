@@ -172,6 +172,8 @@ class NameIndex:
         self.entries = Entries(self.top)
         self.users: dict[int, tuple[float, Process]] = {}  # recent creators, and when
         self.workloads: set[Workload | None] = set()  # theirs
+        # Of names that may become leftovers, one for each workload. `remedies.reclaim` takes them.
+        self.makers: dict[Workload | None, Process | None] = {}
         self.families: set[str] = set()  # all that were ever seen here
         self.newest_inode = 0
         self.untracked = 0  # names past the quota
