@@ -146,7 +146,7 @@ def _leftovers(job, orphan):
 
 def _outgrown(job):
     private = replace(NODE, scope=job.workload.name, workload=job.workload)
-    yield "default_size", {0: grow.outgrown(grow.Growth(private, 64 * MIB, 512 * MIB), 70 * MIB)}
+    yield "default_size", {0: grow.outgrown(private, 512 * MIB, 70 * MIB)}
 
 
 def from_every_rule(workload="slurm:4211"):

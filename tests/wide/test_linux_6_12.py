@@ -36,7 +36,7 @@ def test_the_advised_commands_change_a_noswap_mount(vm):
 
 def test_a_noswap_container_is_grown(vm):
     shmguard = Unit(vm)
-    shmguard.start_afresh({"remedies": {"grow": True, "grow_limit": "1G"}})
+    shmguard.start_afresh({"remedies": {"grow": True, "grow_start": "1G"}})
     scope = "systemd-run", "--scope", f"--unit=docker-{'1' * 64}.scope"
     own = private_shm("-t tmpfs -o size=64m,mode=1777,noswap shm")
     job = vm.start_job(*scope, *own, "sleep", "infinity", uid=0)

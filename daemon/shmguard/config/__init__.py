@@ -238,7 +238,7 @@ class Config:
     grow: bool = _setting("remedies.grow", False, _one(_boolean))
     # Up to 1 it is a share of the workload's memory, and above that a size.
     grow_limit: float = _setting("remedies.grow_limit", 0.5, _one(_grow_limit), "share or size")
-    grow_start: float = _setting("remedies.grow_start", 0, _one(_grow_start), "auto or size")
+    grow_start: float = _setting("remedies.grow_start", 0.0, _one(_grow_start), "auto or size")
     repair: bool = _setting("remedies.repair", False, _one(_boolean))
     reclaim: bool = _setting("remedies.reclaim", False, _one(_boolean))
     raise_limits: bool = _setting("remedies.raise_limits", False, _one(_boolean))

@@ -169,15 +169,18 @@ inodes_low:
 
 ipc_limit:
   severities: [warning, critical]
+  sudo: [mappings]
   lasts: true
   raised_when: >-
     SysV objects or POSIX queues reached `space.warning` of one of the kernel's limits. It is
-    critical at the limit.
-  subject: SysV objects or POSIX queues are at or near a kernel limit
+    critical at the node's own limit. Or a process that shares tensors reached that share of its
+    limit on open files or mappings.
+  subject: A kernel limit on shared memory is near or reached
   catalog: >-
     The kernel limits SysV segments, semaphores and queues, and POSIX queues, for all users
     together. At a limit, making another fails with "No space left on device", although df shows
-    room. These objects stay after their job is killed.
+    room. These objects stay after their job is killed. A process has its own limits on open files
+    and mappings, and each shared tensor that it keeps counts against them.
   figures:
     used: How much of the resource is in use.
     limit: The kernel's limit on it.
@@ -198,6 +201,16 @@ ipc_limit:
       calls: (?i)mq_open|mqueue
       <<: *sysv_limit
       explained_as: queue_limits
+    open_files:
+      means: A process that shares tensors nears its open-file limit.
+      explained_as: open_files
+      only_warns: true
+      explains: [fd_limit]
+    mappings:
+      means: A process that shares tensors nears `vm.max_map_count`.
+      explained_as: map_count
+      only_warns: true
+      explains: [map_limit]
 
 undersized:
   severities: [warning]
@@ -363,9 +376,10 @@ change_started:
     sweep: {means: The guard's cleanup after a logout.}
     guard: {means: A change to logind's `RemoveIPC`.}
     fix: {means: "A repair, such as by `shmguard fix`."}
-    grow: {means: "`remedies.grow` raising a mount's size."}
+    grow: {means: "`remedies.grow` setting a mount's size."}
     repair: {means: "`remedies.repair` putting a mount's mode back."}
     reclaim: {means: "`remedies.reclaim` removing what ended jobs left."}
+    raise_limits: {means: "`remedies.raise_limits` raising a default limit."}
 
 change_failed:
   severities: [warning]
@@ -394,9 +408,21 @@ remedied:
     size_bytes: For `grow`, the new size.
     mode: For `repair`, the wrong mode in octal.
   causes:
-    grow: {means: A mount was raised from its container runtime's default size.}
-    repair: {means: A mount's mode was put back to 1777.}
-    reclaim: {means: "Space ran short, and what ended jobs had left was removed.", explained_as: reaped}
+    grow: {means: "A container's default mount was raised, or lowered again for lack of memory."}
+    repair: {means: A mount's mode was put back.}
+    reclaim: {means: What ended jobs had left was removed., explained_as: reaped}
+    raise_limits: {means: A limit was raised from its default.}
+
+would_remedy:
+  severities: [info]
+  raised_when: A [remedy](remedies.md#before-you-turn-one-on) that is off would have mended a fault.
+  subject: A remedy that is off would have acted
+  catalog: Nothing was changed. The message says what the remedy would have done.
+  causes:
+    grow: {means: "A workload needed its default mount. `bytes` is the size that it would have got."}
+    repair: {means: A mount's mode would have been put back.}
+    reclaim: {means: "What an ended job left would have been removed. `bytes` is its size."}
+    raise_limits: {means: A default limit that was about to bind would have been raised.}
 
 events_lost:
   severities: [warning]

@@ -7,6 +7,7 @@ from shmguard.linux import procfs
 from shmguard.model.census import Memory
 
 _NO_LIMIT = 2**60
+_RESERVE = 0.05  # of all memory. The kubelet evicts, and the kernel thrashes, before the last page
 
 
 def memberships(pid: int) -> dict[str, str]:
@@ -67,3 +68,12 @@ def memory_limits(pid: int) -> list[Memory]:
 def memory(pid: int) -> Memory | None:
     """The tightest memory limit above a process."""
     return min(memory_limits(pid), key=lambda limit: limit.room, default=None)
+
+
+def spare_memory(cgroup: str) -> int:
+    """What the node can give without a kill, and also this cgroup if it is not ""."""
+    kib = dict(line.split()[:2] for line in procfs.read("/proc/meminfo").splitlines())
+    pools = [(1024 * int(kib["MemTotal:"]), 1024 * int(kib["MemAvailable:"]))]
+    if limited := cgroup and (_memory("memory", cgroup) or _memory("", cgroup)):
+        pools.append((limited.limit, limited.room))
+    return max(0, min(room - int(total * _RESERVE) for total, room in pools))

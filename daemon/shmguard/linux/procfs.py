@@ -37,6 +37,13 @@ def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def children(pid: int) -> list[int]:
+    """Of its main thread. Some kernels do not tell."""
+    with contextlib.suppress(OSError):
+        return list(map(int, read(f"/proc/{pid}/task/{pid}/children").split()))
+    return []
+
+
 def last_pid() -> int:
     return int(read("/proc/loadavg").split()[-1])
 

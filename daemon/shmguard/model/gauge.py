@@ -40,6 +40,7 @@ class Gauge:
     def __init__(self, space: Space, now: float) -> None:
         self.space = space
         self.highest = space.used  # since the watch began
+        self.mark = inf  # a usage that a remedy must hear of at once
         self.changed_at = self.full_at = self._nearly_full_at = -inf
         self._last_pace = 0.0  # bytes a second, between the last two readings that differed
         self.began = self.read_at = now
@@ -128,5 +129,6 @@ class Gauge:
 
     @property
     def safe_seconds(self) -> float:
-        """How long the mount would last under the fastest writers."""
-        return self.space.free / _FILL_BYTES_PER_SECOND if self.space.size else inf
+        """How long the fastest writers would take to fill the mount, or to reach its mark."""
+        room = min(self.space.free, max(0, self.mark - self.space.used))
+        return room / _FILL_BYTES_PER_SECOND if self.space.size else inf

@@ -39,6 +39,7 @@ class Kind(Word):
     CHANGE_FAILED = "change_failed"
     FIXED = "fixed"
     REMEDIED = "remedied"
+    WOULD_REMEDY = "would_remedy"
     EVENTS_LOST = "events_lost"
 
     @property
@@ -53,6 +54,7 @@ class Remedy(Word):
     GROW = "grow"
     REPAIR = "repair"
     RECLAIM = "reclaim"
+    RAISE_LIMITS = "raise_limits"
 
 
 def row(kind: str) -> Json:

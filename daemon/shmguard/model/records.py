@@ -173,9 +173,10 @@ class Mount:
     whole: bool = True  # False for a directory that is only part of its filesystem
     memory_limit: int | None = None  # its workload's, in bytes
     limited: str = ""  # the cgroup that has that limit
-    # Of a private one, from the mount table. A chmod does not change the mode that it shows.
-    source: str | None = None
-    first_mode: int | None = None
+    enclosed: str = ""  # the tightest cgroup that limits it with its neighbours, such as all pods
+    # From the mount table. A chmod does not change the mode that it shows.
+    source: str | None = None  # of a private one
+    first_mode: int = 0o1777
     shared: bool = False  # a private one that is bound from the host, so others may have it too
 
     @property

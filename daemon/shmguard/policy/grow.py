@@ -1,13 +1,18 @@
-"""Rules for raising a container's /dev/shm from the size that nobody chose."""
+"""Rules for raising a container's /dev/shm from the size that nobody chose.
 
+Programs choose by the room that they see, so a mount gets its full size only once it shows a need.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
-from shmguard.model.records import Mount
+from shmguard.model.records import Mount, Space
 from shmguard.policy import advice, remedies
+from shmguard.policy.space import GPU_FAMILIES
 
 _MIB, _GIB = 2**20, 2**30
 # Podman reads its default, "65536k", in thousands. So its `--shm-size 64m` is another size.
@@ -17,6 +22,13 @@ _DEFAULTS = {
 }
 _PREVENTED = (Kind.UNDERSIZED, Kind.SPACE_LOW, Kind.SIGBUS)
 
+_UNDER_JOBLIB = 1800 * _MIB  # it moves its arrays here once 2,000,000,000 bytes are free
+_UNDER_RAY = 0.2  # of the workload's memory. Ray moves its store here if 30% fits
+# Of the node's free memory. A mount's pages count toward no process, so at the end of memory the
+# kernel would kill a neighbour.
+_MOST_GIVEN, _MOST_KEPT = 0.6, 0.7
+_SMALLEST_STEP = 1.1  # each change is on record
+
 
 @dataclass(frozen=True)
 class Growth:
@@ -24,52 +36,81 @@ class Growth:
     before: int
     after: int
 
-    @property
-    def change(self) -> str:
-        return (
-            f"{self.mount} from its default of {text.size(self.before)} to {text.size(self.after)}"
-        )
+    def in_words(self, raised: str, lowered: str) -> str:
+        verb = raised if self.after > self.before else lowered
+        whence = "its default of " * (self.before == default_size(self.mount))
+        sizes = f"{text.size(self.before)} to {text.size(self.after)}"
+        return f"{verb} {self.mount} from {whence}{sizes}"
 
 
-def default_size(mount: Mount) -> int | None:
-    """The size that it has unless someone chose one. None if it is not a runtime's own mount."""
+def default_size(mount: Mount) -> int:
+    """The size that it has unless someone chose one. 0 if it is not a runtime's own mount."""
     if mount.workload is None or mount.source != advice.RUNTIMES_SOURCE:
-        return None
-    return _DEFAULTS.get(mount.workload.runtime or "")
+        return 0
+    return _DEFAULTS.get(mount.workload.runtime or "", 0)
 
 
-def _limit(config: Config, memory: int) -> int:
-    wanted = config.grow_limit * memory if config.grow_limit <= 1 else config.grow_limit
-    return int(wanted) // _MIB * _MIB
+def needed_above(mount: Mount, size: int) -> int:
+    """The usage past which its workload is taken to need the mount."""
+    return min(default_size(mount), size * 3 // 4)
 
 
-def plan(mount: Mount, size: int, config: Config, ram: int) -> Growth | None:
-    after = _limit(config, min(mount.memory_limit or ram, ram))
-    return Growth(mount, size, after) if default_size(mount) == size and after > size else None
+def _amount(setting: float, memory: int) -> float:
+    return setting * memory if setting <= 1 else setting
 
 
-def _figures(growth: Growth) -> dict[str, int]:
-    return {"default_bytes": growth.before, "size_bytes": growth.after}
+def least_size(mount: Mount, used: int) -> int:
+    """Whatever lived with the default must go on living."""
+    return -(-(used + default_size(mount)) // _MIB) * _MIB
+
+
+def plan(
+    mount: Mount, space: Space, peak: int, families: Collection[str], spare: int, config: Config
+) -> Growth | None:
+    """`spare` is the memory that the node can give, beside what the mount holds."""
+    free, size = spare + space.used, space.size
+    memory = mount.memory_limit or free
+    wanted = min(_amount(config.grow_limit, memory), _MOST_GIVEN * free)
+    if peak <= needed_above(mount, size):
+        start = _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
+        if GPU_FAMILIES.isdisjoint(families):
+            wanted = min(wanted, start) if size == default_size(mount) else 0
+        elif "loky" in families:  # joblib is loaded, and may have yet to choose
+            wanted = min(wanted, max(start, _UNDER_JOBLIB))
+    after = int(wanted) // _MIB * _MIB
+    if after > size * _SMALLEST_STEP:
+        return Growth(mount, size, after)
+    after = max(after, least_size(mount, space.used))
+    is_too_large = wanted and size > _MOST_KEPT * free and size > after * _SMALLEST_STEP
+    return Growth(mount, size, after) if is_too_large else None
+
+
+def _figures(mount: Mount, size: int) -> dict[str, int]:
+    return {"default_bytes": default_size(mount), "size_bytes": size}
 
 
 def grown(growth: Growth) -> Incident:
+    why, fix = "", "Nothing to do. The size is a ceiling, and costs no memory until it is used."
+    if growth.after < growth.before:
+        why = ", because the node is short of memory"
+        fix = "If the workload needs more, give it a memory limit and a size of its own."
     return Incident(
         Kind.REMEDIED,
         Severity.INFO,
-        f"shmguard raised {growth.change}.",
-        "Nothing to do. The size is a ceiling, and costs no memory until it is used.",
+        f"shmguard {growth.in_words('raised', 'lowered')}{why}.",
+        fix,
         mount=growth.mount,
         cause=Remedy.GROW,
-        figures=_figures(growth),
+        figures=_figures(growth.mount, growth.after),
     )
 
 
-def outgrown(growth: Growth, peak: int) -> Incident:
-    mount, gib = growth.mount, -(-growth.after // _GIB)
+def outgrown(mount: Mount, size: int, peak: int) -> Incident:
+    gib, default = -(-size // _GIB), text.size(default_size(mount))
     leaves_room = mount.memory_limit is None or gib * _GIB < mount.memory_limit
     how = advice.set_size(mount, gib) if leaves_room else advice.resize(mount, gib)
     message = (
-        f"{mount} has held {text.size(peak)}, more than its default of {text.size(growth.before)}. "
+        f"{mount} has held {text.size(peak)}, more than its default of {default}. "
         f"That fitted only because shmguard had raised it. To make that permanent: {how}"
         "   (for its next start)."
     )
@@ -81,22 +122,21 @@ def outgrown(growth: Growth, peak: int) -> Incident:
         uid=mount.workload.owner or None if mount.workload else None,
         mount=mount,
         cause="default_size",
-        figures={**_figures(growth), "peak_bytes": peak},
+        figures={**_figures(mount, size), "peak_bytes": peak},
     )
 
 
 def offer(incident: Incident, config: Config) -> Incident:
     mount, size = incident.mount, incident.figures.get("size_bytes")
-    default = default_size(mount) if mount and incident.kind in _PREVENTED else None
-    if mount is None or default is None or size != default:
+    if not (mount and size and incident.kind in _PREVENTED and size == default_size(mount)):
         return incident
     if mount.memory_limit is None and config.grow_limit <= 1:
-        limit = f"{config.grow_limit:.0%} of RAM"
-    elif (after := _limit(config, mount.memory_limit or 0)) > default:
-        limit = text.size(after)
+        limit = f"{min(config.grow_limit, _MOST_GIVEN):.0%} of the node's free memory"
+    elif (after := _amount(config.grow_limit, mount.memory_limit or 0)) > size * _SMALLEST_STEP:
+        limit = text.size(int(after))
     else:
         return incident
-    return remedies.offer(incident, Remedy.GROW, config, f"raised it to {limit} as it started")
+    return remedies.offer(incident, Remedy.GROW, config, f"raised it to {limit}")
 
 
 def with_offers(found: Problems, config: Config) -> Problems:

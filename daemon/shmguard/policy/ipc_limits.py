@@ -14,6 +14,7 @@ from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import NAMES_SHOWN, IpcObject, Process
 from shmguard.policy import leftovers, space
+from shmguard.policy.limits import offer
 
 
 class Resource(NamedTuple):
@@ -83,7 +84,9 @@ def running_out(
     active: Iterable[Incident] = (),
 ) -> Problems:
     """`creators` are those of SysV segments. `active` problems end only well below their level."""
-    before = {one.cause: one.severity for one in active if one.kind is Kind.IPC_LIMIT}
+    before = {
+        one.cause: one.severity for one in active if one.kind is Kind.IPC_LIMIT and not one.mount
+    }
     found: Problems = {}
     warning = config.space_warning
     for name, limit in limits.items():
@@ -93,5 +96,6 @@ def running_out(
             made = {item: makers.get(item.id) for item in objects if item.kind == resource.kind}
             names = {item.name for item in made}
             left = leftovers.in_sysv(one for one in reapable if one.object.name in names)
-            found[name] = leftovers.add_to(_near_limit(name, severity, limit, made), left, config)
+            near = offer(_near_limit(name, severity, limit, made), config)
+            found[name] = leftovers.add_to(near, left, config)
     return found

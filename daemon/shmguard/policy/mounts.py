@@ -11,6 +11,7 @@ from shmguard.model.records import HOST, Mount, MountFacts
 from shmguard.policy import advice, remedies
 
 RIGHT_MODE = 0o1777
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 Fault = tuple[str, Severity, str, str]  # its cause, how bad, what is wrong, the fix
 
@@ -24,16 +25,21 @@ def is_system_mount(path: str) -> bool:
     return bool(re.fullmatch(r"/|/dev|/sys/.*|/run(/user/.*|/credentials.*|/secrets.*)?", path))
 
 
-def is_repairable(facts: MountFacts) -> bool:
-    """Opening some other directory to everyone is no repair."""
+def mode_to_restore(facts: MountFacts) -> int | None:
+    """The mode that it was given, if it has lost some of that. Nobody loses the right to write."""
     mount = facts.mount
-    if mount is None or is_right_mode(mount, facts.mode) or facts.read_only:
-        return False
-    if not mount.whole or facts.filesystem != "tmpfs" or is_system_mount(mount.path):
-        return False
-    # A unit or a desktop sandbox may have asked for a closed one.
-    is_container = mount.scope.startswith(("container:", "pod:"))
-    return mount.scope == HOST or is_container or mount.first_mode == RIGHT_MODE
+    if mount is None or facts.read_only or facts.filesystem != "tmpfs":
+        return None
+    if not mount.whole or is_system_mount(mount.path):
+        return None  # opening some other directory to everyone is no repair
+    given, on_host = mount.first_mode, mount.scope == HOST
+    if on_host and not given & stat.S_ISVTX:
+        given = given | stat.S_ISVTX if given & _OTHERS_WRITE else RIGHT_MODE
+    # A container may drop the sticky bit so that its users can remove each other's segments.
+    if not given & ~facts.mode & (0o1777 if on_host else 0o777):
+        return None
+    opened = facts.mode & _OTHERS_WRITE & ~given
+    return given | (facts.mode if opened else facts.mode & stat.S_ISGID)
 
 
 def _faults(facts: MountFacts, held_devices: Collection[int]) -> Iterator[Fault]:
@@ -92,7 +98,7 @@ def bad_mounts(
                 figures={"mode": f"{facts.mode:04o}" if facts.mount else None},
                 forecast=row(Kind.BAD_MOUNT)["causes"][cause].get("forecast"),
             )
-            if cause in ("mode_denies", "mode_unusual") and is_repairable(facts):
+            if cause in ("mode_denies", "mode_unusual") and mode_to_restore(facts):
                 bad = remedies.offer(bad, Remedy.REPAIR, config, "put the mode back within 2 s")
             found[facts.path, facts.mount and facts.mount.scope, cause] = bad
     return found

@@ -1,62 +1,53 @@
-"""Decides when leftovers go without the wait: where room is short, and once they have been watched.
+"""Decides when to look for what a workload has left. What goes is decided in policy/reap.py."""
 
-What goes is a reap's to decide, in policy/reap.py.
-"""
-
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
-from shmguard.config import Config
-from shmguard.model.census import Census
-from shmguard.model.gauge import STEP_SECONDS, Gauge
-from shmguard.model.incident import Incident
-from shmguard.model.kinds import Kind
-from shmguard.model.records import MountId, Process
-from shmguard.policy import space
-from shmguard.policy.ipc_limits import RESOURCES
-from shmguard.policy.reap import WATCH_SECONDS
+from shmguard.model.census import Census, MountCensus
+from shmguard.model.records import Left, Process
+from shmguard.policy import leftovers
+from shmguard.policy.reap import WATCH_SECONDS, Page
 
-# A job that dies of a full mount takes its own segments with it, and its next try will die too.
-LATELY_SECONDS = 8
-
-_MEMBERS_FOLLOWED = 16  # of the workload that has a mount to itself
+_MEMBERS_FOLLOWED = 16  # of a pod
 
 
-def is_short(gauge: Gauge, config: Config, *, lately: bool) -> bool:
-    now = gauge.space
-    if lately:
-        now = replace(now, used=max(gauge.history[-LATELY_SECONDS // STEP_SECONDS :]))
-    return bool(space.bytes_level(now, None, config) or space.inodes_level(now, None, config))
+def unit_of(process: Process) -> object:
+    """What ends as one. A pod outlives its containers."""
+    return process.workload, process.workload and process.workload.container
 
 
-def near_memory_limit(active: Iterable[Incident]) -> set[MountId]:
-    return {one.mount.id for one in active if one.mount and one.cause == "memory_limit"}
+def has_leftovers(census: Census) -> bool:
+    return bool(census.reapable_ipc) or any(one.left is Left.REAPABLE for one in census.summary)
 
 
-def near_sysv_limit(active: Iterable[Incident]) -> bool:
-    """Of all IPC objects, only segments can be proved to be left over."""
-    causes = (str(one.cause) for one in active if one.kind is Kind.IPC_LIMIT)
-    return any(RESOURCES[cause].kind == "shm" for cause in causes)
+def among(pages: Sequence[Page]) -> list[leftovers.Leftover]:
+    files = (page.segments[row] for page in pages if page.segments for row in page.rows)
+    objects = (item for page in pages for item in page.ipc)
+    return [*leftovers.among(files), *leftovers.in_sysv(objects)]
 
 
-def seconds_until_watched(census: Census) -> float:
+def seconds_until_watched(counted: MountCensus) -> float:
     """When the next leftover will have been watched for long enough."""
-    every = (quiet for counted in census.mounts.values() for quiet in counted.quiet.values())
-    waits = (WATCH_SECONDS - quiet.watched for quiet in every if not quiet.opened)
+    waits = (WATCH_SECONDS - quiet.watched for quiet in counted.quiet.values() if not quiet.opened)
     return min((wait for wait in waits if wait > 0), default=inf)
 
 
-def last_users(census: Census) -> Iterator[Process]:
-    """Processes whose end can make leftovers. While they all run, a census would find no more."""
+def last_users(
+    census: Census, counted: MountCensus | None, before: Iterable[Process]
+) -> Iterator[Process]:
+    """Processes whose end can make leftovers on that mount, or with none among SysV segments.
+
+    One of each workload that was followed `before`, so that its short processes cost no counts.
+    """
     table = census.holders.table
-    makers = {(one.creator, one.object.uid) for one in census.leftover_ipc if not one.ended}
-    for counted in census.mounts.values():
+    makers: set[tuple[Process | None, int | None]] = {(one, None) for one in before}
+    if counted:
         makers |= {(s.creator, s.uid) for s in counted.summary if not s.ended}
-        if counted.mount.workload:
-            yield from table.members(counted.mount.workload)[:_MEMBERS_FOLLOWED]
+    else:
+        makers |= {(one.creator, one.object.uid) for one in census.leftover_ipc if not one.ended}
+        sysv_makers = (item.pids[0] for item in census.ipc if item.kind == "shm")
+        yield from filter(None, map(table.by_pid.get, sysv_makers))
     for creator, uid in makers:
-        known = creator.workload if creator else None
-        yield from (table.members(known) if known else table.by_uid.get(uid, []))[:1]
-    sysv_makers = (item.pids[0] for item in census.ipc if item.kind == "shm")
-    yield from filter(None, map(table.by_pid.get, sysv_makers))
+        known = (creator and creator.workload) or (counted and counted.mount.workload)
+        members = table.members(known) if known else table.by_uid.get(uid or None, [])
+        yield from members[: _MEMBERS_FOLLOWED if known and known.is_pod else 1]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from shmguard.clock import Budget
 from shmguard.config import Config
 from shmguard.model.incident import Incident
-from shmguard.model.kinds import Remedy
+from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import HOST, Mount, Workload
 
 _BURST, _SECONDS_EACH = 32, 10.0
@@ -55,6 +55,23 @@ class Allowance:
 def offer(incident: Incident, remedy: Remedy, config: Config, would_have: str) -> Incident:
     """Notes what a remedy that is off `would_have` done, such as "removed them"."""
     is_on = getattr(config, remedy)
-    if is_on or any(is_excluded(one, config) for one in incident.workloads):
+    on_host = incident.mount is None or incident.mount.scope == HOST
+    workloads: list[Workload | None] = [*incident.workloads] or [None]
+    if is_on or any(is_excluded(one, config, on_host=on_host) for one in workloads):
         return incident
     return replace(incident, offers={**incident.offers, remedy: would_have})
+
+
+def would(
+    remedy: Remedy, what: str, mount: Mount | None, uid: int | None, size: int | None
+) -> Incident:
+    return Incident(
+        Kind.WOULD_REMEDY,
+        Severity.INFO,
+        f"shmguard would {what}, but remedies.{remedy} is off.",
+        f"To turn it on, put `remedies.{remedy}: true` in shmguard's configuration.",
+        uid=uid,
+        mount=mount,
+        size=size,
+        cause=remedy,
+    )

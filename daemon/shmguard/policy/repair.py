@@ -38,8 +38,8 @@ def _who(actor: Process | None) -> wording.Parts:
     return [" That mode was set by ", wording.actor(f"{actor}{user}{chain}", actor), "."]
 
 
-def repaired(facts: MountFacts, actor: Process | None) -> Incident:
-    done = f"shmguard put the mode of {facts.mount} back from {facts.mode:04o} to 1777."
+def repaired(facts: MountFacts, mode: int, actor: Process | None) -> Incident:
+    done = f"shmguard put the mode of {facts.mount} back from {facts.mode:04o} to {mode:04o}."
     return Incident(
         Kind.REMEDIED,
         Severity.INFO,
@@ -52,7 +52,7 @@ def repaired(facts: MountFacts, actor: Process | None) -> Incident:
     )
 
 
-def given_up(facts: MountFacts, actor: Process | None) -> Incident:
+def given_up(facts: MountFacts, mode: int, actor: Process | None) -> Incident:
     calm = text.span(CALM_SECONDS)
     stopped = (
         f"shmguard has stopped repairing {facts.mount}, because something keeps changing its "
@@ -63,7 +63,7 @@ def given_up(facts: MountFacts, actor: Process | None) -> Incident:
         Severity.WARNING,
         [stopped, *_who(actor)],
         "Stop what changes it, often configuration management or a cron job, and set the mode to "
-        f"1777. Repairs resume once it has stayed so for {calm}.",
+        f"{mode:04o}. Repairs resume once it has stayed so for {calm}.",
         mount=facts.mount,
         actor=actor,
         cause=Remedy.REPAIR,

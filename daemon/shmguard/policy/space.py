@@ -24,7 +24,8 @@ _SPARSE_RESTS_SECONDS = 60.0  # without growth, after which the warning ends
 _STEADY_SECONDS = 1.5  # a shorter rise is one allocation, and no pace
 _HYSTERESIS = 0.05
 _UNKNOWN_SHARE = 0.1  # of the usage
-_GPU_FAMILIES = frozenset({"pytorch", "nccl", "cuda"})
+TENSORS = "pytorch"
+GPU_FAMILIES = frozenset({TENSORS, "nccl", "cuda"})
 NOTABLE_SHARE = 0.25  # of a memory limit; below it, shared memory is not what fills the cgroup
 
 
@@ -297,7 +298,7 @@ def undersized_signs(mount: Mount, space: Space, families: set[str], uses_gpu: b
     """What shows that a container needs more than its runtime's default."""
     if space.size not in DEFAULT_SIZES or not mount.scope.startswith(("container:", "pod:")):
         return []
-    signs = [f"makes {name} segments" for name in sorted(families & _GPU_FAMILIES)]
+    signs = [f"makes {name} segments" for name in sorted(families & GPU_FAMILIES)]
     if not (families or is_small_for_a_gpu(mount, space)):
         return []
     return [*signs, "uses a GPU"] if uses_gpu else signs

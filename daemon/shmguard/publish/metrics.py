@@ -30,6 +30,7 @@ _LASTING = [kind for kind in Kind if row(kind).get("lasts")]
 _EXPORTED_KEYS = (
     *("guard.mode", "leaks.reap"),
     *("remedies.grow", "remedies.grow_limit", "remedies.repair", "remedies.reclaim"),
+    "remedies.raise_limits",
 )
 
 Samples = Iterable[tuple[tuple[object, ...], float | None]]
@@ -208,14 +209,20 @@ DEFINITIONS = (
     Definition(
         "removed_bytes_total",
         ("cause",),
-        "Bytes that shmguard has freed: by reap, reclaim or the guard's sweep.",
+        "Bytes that shmguard has freed: by reap, own_files, reclaim or the guard's sweep.",
         lambda s: (((cause,), size) for cause, size in dict(s.view.removed_bytes).items()),
     ),
     Definition(
         "remedies_total",
         ("remedy",),
-        "Uses of a remedy: grow, repair or reclaim.",
-        lambda s: (((remedy,), s.view.remedies[remedy]) for remedy in Remedy),
+        "Changes that each remedy has made.",
+        lambda s: (((remedy,), s.view.remedies[Kind.REMEDIED, remedy]) for remedy in Remedy),
+    ),
+    Definition(
+        "would_remedy_total",
+        ("remedy",),
+        "Faults that each remedy would have mended, had it been on.",
+        lambda s: (((remedy,), s.view.remedies[Kind.WOULD_REMEDY, remedy]) for remedy in Remedy),
     ),
     Definition(
         "conditions",

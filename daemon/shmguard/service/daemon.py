@@ -21,7 +21,7 @@ from shmguard.linux.libsystemd import notify
 from shmguard.linux.taskstats import Exit
 from shmguard.model.records import HOST
 from shmguard.publish.logs import Log
-from shmguard.service import sources
+from shmguard.service import remedies, sources
 from shmguard.service.census import Censuses
 from shmguard.service.creator_store import CreatorStore
 from shmguard.service.duties import Clock, Duty, Supervisor, in_thread, until_tick
@@ -39,13 +39,16 @@ from shmguard.service.pod_events import PodEvents
 from shmguard.service.queries import Queries
 from shmguard.service.query_socket import QueryServer
 from shmguard.service.reaping import Reaping
+from shmguard.service.reclaim import Reclaim
 from shmguard.service.recorder import Recorder
 from shmguard.service.removals import Removals
 from shmguard.service.repair import Repair
 from shmguard.service.reporter import Reporter
 from shmguard.service.settings import ConfigFile, Settings
+from shmguard.service.sharers import Sharers
 from shmguard.service.space import Space
 from shmguard.service.sweeps import Sweeps
+from shmguard.service.sysctls import Sysctls
 from shmguard.service.unlinks import Unlinks
 from shmguard.service.web import WebServer
 from shmguard.watch.ledger import Ledger
@@ -164,9 +167,14 @@ class Daemon:
             yield "oom", self._oom_kills.judge
         yield "sweep", self._sweeps.sweep
         yield "reclaim", self._reaping.reap_leaks
-        yield "reclaim", self._reaping.reclaim
-        yield "grow", Grow(self._node).grow
-        yield "repair", self._repair.repair
+        for rule in (
+            Grow(node := self._node),
+            self._repair,
+            Reclaim(node, self._censuses, self._reaping),
+            Sharers(node),
+            Sysctls(node),
+        ):
+            yield rule.remedy, partial(remedies.run, rule)
         yield "repair", self._repair.hear_changes
         yield "pod_events", self._pod_events.send
 

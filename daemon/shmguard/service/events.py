@@ -60,7 +60,7 @@ class Events:
         while True:
             self.catch_up()
             scanning = ledger.tidy(caught_up=not self._is_behind)
-            self.lives.take_new_names()
+            self._follow_up()
             self._unlinks.take()
             await self._scan_alarm.wait(
                 0 if scanning else SETTLE_SECONDS if ledger.has_work else inf
@@ -97,8 +97,10 @@ class Events:
             self._censuses.note_change()  # it may be exposed: better to look now
         if ledger.new_shared_memory and self._source.sees_pids:
             self._unlinks.trackers.search_soon()
+        if ledger.new_demand:
+            self._node.in_demand.tell()
         ledger.touched.clear()
-        ledger.new_workload = ledger.new_shared_memory = False
+        ledger.new_workload = ledger.new_shared_memory = ledger.new_demand = False
 
     def _report_overflow(self) -> None:
         message = (

@@ -1,84 +1,114 @@
-"""Raises each new container's mount at once: the job will not wait."""
+"""Follows each container's default mount: what it needs, and what the node can spare."""
 
 import contextlib
-import os
 from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from math import inf
 
 from shmguard.act import remedies as act
-from shmguard.linux import tree
+from shmguard.act.audit import Intent, Trail
+from shmguard.linux import cgroups, tree
 from shmguard.model.gauge import Gauge
+from shmguard.model.kinds import Remedy
 from shmguard.model.records import Mount, MountId, Workload
 from shmguard.policy import grow as rules
-from shmguard.policy import remedies
-from shmguard.service.duties import Alarm, in_thread, until_tick
+from shmguard.policy.space import GPU_FAMILIES
 from shmguard.service.node import Node
+from shmguard.service.remedies import Change, Rule
 from shmguard.watch import runtimes
 from shmguard.watch.ownership import Ownership
 
 _MOST_TOLD = 4096
+_LOOKS_A_FILL = 8  # while a mount takes all that the node can spare
 
 _Life = tuple[MountId, Workload | None]  # before Linux 5.13, the next mount may get the same id
 
 
-class Grow:
+@dataclass
+class _Followed:
+    mount: Mount
+    gauge: Gauge  # kept here, because a short job's is dropped before the next look
+    size: int | None = None  # the default, or what shmguard gave it. 0 once someone has chosen one
+
+
+class Grow(Rule):
+    remedy = Remedy.GROW
+
     def __init__(self, node: Node) -> None:
-        self._node, self._view = node, node.view
-        self._ownership, self._allowance = Ownership(), remedies.Allowance()
-        # Each is judged once, so a size that someone sets later stays, even the default.
-        self._judged: set[_Life] = set()
-        # With its gauge, because a short job's is dropped before the next look.
-        self._grown: dict[MountId, tuple[rules.Growth, Gauge]] = {}
+        super().__init__(node, node.mounts_changed, node.in_demand)
+        self._ownership = Ownership()
+        self._followed: dict[_Life, _Followed] = {}
         self._told: deque[str] = deque(maxlen=_MOST_TOLD)  # the workloads that outgrew theirs
 
-    async def grow(self) -> None:
-        alarm, must_look = Alarm(self._node.reloaded, self._node.mounts_changed), True
-        while True:
-            if must_look:
-                gauges = dict(self._view.gauges)
-                must_look = self._view.config.grow and await in_thread(self._judge_all, gauges)
-            self._tell_outgrown()
-            must_look |= await alarm.wait(until_tick() if must_look or self._grown else inf)
-
-    def _judge_all(self, gauges: dict[MountId, Gauge]) -> bool:
-        """Whether any must wait for another look."""
-        if not self._node.lock.may_remedy():
-            return True
-        config, must_wait = self._view.config, False
-        lives = {(one.id, one.workload): one for one in self._view.found.mounts.values()}
-        self._judged &= lives.keys()
-        for life, mount in lives.items():
-            if life in self._judged or not rules.default_size(mount):
+    def look(self) -> Iterator[Change]:
+        before, self._followed, spare = self._followed, {}, cache(cgroups.spare_memory)
+        for mount in filter(rules.default_size, self.view.found.mounts.values()):
+            life, gauge = (mount.id, mount.workload), self.view.gauges.get(mount.id)
+            if gauge is None:
+                self.look_again()
                 continue
-            if mount.id not in gauges or remedies.is_name_awaited(mount.workload, config):
-                must_wait = True
-            elif not remedies.is_excluded(mount.workload, config):
-                with contextlib.suppress(OSError):  # its processes have changed, or it has ended
-                    if self._judge(mount, gauges[mount.id]):
-                        self._judged.add(life)
-                must_wait |= life not in self._judged
-        return must_wait
+            one = self._followed[life] = before.get(life) or _Followed(mount, gauge)
+            one.mount = mount
+            try:
+                yield from self._changes(one, spare)
+            except OSError:  # its processes have changed, or it has ended
+                self.look_again()
+        for one in (before | self._followed).values():
+            self._tell_if_outgrown(one)
 
-    def _judge(self, mount: Mount, gauge: Gauge) -> bool:
-        """False if it must wait."""
-        ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    def _changes(self, one: _Followed, spare: Callable[[str], int]) -> Iterator[Change]:
+        mount, gauge, index = one.mount, one.gauge, self.node.ledger.indexes.get(one.mount.id)
+        families = set(index.families) if index else set[str]()
+        default = rules.default_size(mount)
+        if one.size == 0 or (not self.is_on and gauge.space.size != default):
+            return
+        threshold = rules.needed_above(mount, one.size or default)
+        is_used = gauge.highest > threshold
+        is_needed = is_used or not GPU_FAMILIES.isdisjoint(families)
+        if one.size is None and (self.is_on or is_needed):
+            one.size = self._size_if_unchosen(one)
+        gauge.mark = inf if is_used or one.size == 0 else threshold
+        if not one.size:
+            return
+        space, room = replace(gauge.space, size=one.size), spare(mount.enclosed)
+        if self.is_on and is_needed:
+            self.look_again()  # the kernel sends no event as memory runs short
+            if is_used:
+                gauge.mark = space.used + max(room // _LOOKS_A_FILL, threshold)
+        if growth := rules.plan(mount, space, gauge.highest, families, room, self.view.config):
+            what = growth.in_words("raise", "lower")
+            intent = Intent(Remedy.GROW, what, mount, size=growth.after)
+            is_fault = is_needed and one.size == default
+            workload, make = mount.workload, partial(self._resize, one, growth, intent)
+            fault = (mount.id, workload) if is_fault else None
+            yield Change(intent, make, fault, workload, workload.owner if workload else None)
+
+    def _size_if_unchosen(self, one: _Followed) -> int:
+        mount = one.mount
         with tree.reach(mount) as fd:
-            growth = rules.plan(mount, tree.space(fd).size, self._view.config, ram)
-            if growth is None or runtimes.site_chose_the_size(mount.workload):
-                return True
-            if not self._ownership.is_workloads_own(mount, fd):
-                return True
-            if not self._allowance.take(mount.workload.owner if mount.workload else None):
-                return False
-            if act.grow(growth, fd, self._node.reporter.trail("remedies.grow", hurried=True)):
-                self._grown[mount.id] = growth, gauge
-        return True
+            space, given = tree.space(fd), act.given_size(fd)
+            if space.size != (given or rules.default_size(mount)):
+                return 0
+            if given and space.used > rules.default_size(mount):
+                self._told.append(str(mount.workload))  # by an earlier run
+            is_chosen = runtimes.site_chose_the_size(mount.workload)
+            return 0 if is_chosen or not self._ownership.is_workloads_own(mount, fd) else space.size
 
-    def _tell_outgrown(self) -> None:
-        for mount_id, (growth, gauge) in list(self._grown.items()):
-            is_outgrown, name = gauge.highest > growth.before, str(growth.mount.workload)
-            if is_outgrown and name not in self._told:
-                self._told.append(name)
-                self._node.reporter.report(rules.outgrown(growth, gauge.highest))
-            if is_outgrown or mount_id not in self._view.found.mounts:
-                del self._grown[mount_id]
+    def _resize(self, one: _Followed, growth: rules.Growth, intent: Intent, trail: Trail) -> None:
+        with contextlib.suppress(FileNotFoundError), tree.reach(one.mount) as fd:
+            if (size := tree.space(fd).size) != growth.before:
+                one.size = size if size == act.given_size(fd) else 0
+            else:
+                is_done = act.make(trail, intent, partial(act.resize, growth, fd))
+                # A failure to lower it is tried again, because a neighbour's life is at stake.
+                one.size = tree.space(fd).size if is_done or growth.after < size else 0
+        self.look_again(0 if one.size != growth.before else None)
+
+    def _tell_if_outgrown(self, one: _Followed) -> None:
+        peak, name = one.gauge.highest, str(one.mount.workload)
+        if one.size and peak > rules.default_size(one.mount) and name not in self._told:
+            self._told.append(name)
+            outgrown = rules.outgrown(one.mount, one.size, peak)
+            self.on_loop(self.node.reporter.report, outgrown)

@@ -26,6 +26,7 @@ class Node:
     # What a duty can wait for.
     reloaded: News = field(default_factory=News)
     mounts_changed: News = field(default_factory=News)
+    in_demand: News = field(default_factory=News)  # a workload shows that it needs its mount
     counted: News = field(default_factory=News)  # `view.census` is new
     logind_spoke: News = field(default_factory=News)
     session_ended: News = field(default_factory=News)

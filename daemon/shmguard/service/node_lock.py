@@ -6,6 +6,7 @@ import threading
 
 from shmguard.act import files, guard
 from shmguard.commands.client import is_served
+from shmguard.model.kinds import Remedy
 from shmguard.paths import RUN_DIR, SERVICE_SOCKET
 from shmguard.watch.view import View
 
@@ -31,7 +32,7 @@ class NodeLock:
         config = self._view.config
         if config.guard_mode == "protect" or config.leak_reap or self._must_turn_guard_off():
             return True
-        if config.grow or config.repair or config.reclaim:
+        if any(getattr(config, remedy) for remedy in Remedy):
             return True
         # `guard on` is meant for the service, and not for a trial run beside it.
         return guard.override() == "on" and (self._is_service or not is_served(SERVICE_SOCKET))

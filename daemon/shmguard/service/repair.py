@@ -4,22 +4,23 @@ import contextlib
 import os
 import stat
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from math import inf
+from functools import partial
 
 import trio
 
 from shmguard import clock
 from shmguard.act import remedies as act
+from shmguard.act.audit import Intent, Trail
 from shmguard.linux import tree
 from shmguard.linux.fanotify import Fanotify
+from shmguard.model.kinds import Remedy
 from shmguard.model.records import HOST, Mount, MountFacts, MountId, Process
-from shmguard.policy import remedies
 from shmguard.policy import repair as rules
-from shmguard.policy.mounts import is_repairable, is_right_mode
-from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick
+from shmguard.policy.mounts import mode_to_restore
 from shmguard.service.node import Node
+from shmguard.service.remedies import Change, Rule
 from shmguard.watch.ownership import Ownership
 
 _GATHER_SECONDS = 0.05
@@ -35,12 +36,13 @@ class _Watch:
         self.recent = rules.RecentRepairs()
 
 
-class Repair:
-    def __init__(self, node: Node, look_again: Callable[[MountId], None]) -> None:
-        self._node, self._view, self._look_again = node, node.view, look_again
-        self._ownership, self._allowance = Ownership(), remedies.Allowance()
+class Repair(Rule):
+    remedy = Remedy.REPAIR
+
+    def __init__(self, node: Node, refresh: Callable[[MountId], None]) -> None:
+        super().__init__(node, node.mounts_changed)
+        self._refresh, self._ownership = refresh, Ownership()
         self._watches: dict[MountId, _Watch] = {}
-        self._alarm = Alarm(node.reloaded, node.mounts_changed)
         # A queue of its own, so that other attribute changes stay off the hot path.
         self._events: Fanotify | None = None
         with contextlib.suppress(OSError):
@@ -57,80 +59,75 @@ class Repair:
         for _, key, _, pid, _ in events.read():
             if pid != os.getpid():
                 pids.setdefault(key, []).append(pid)
-        processes = self._node.processes
+        processes = self.node.processes
         for watch in self._watches.values() if pids else ():
             heard = pids.get(watch.key, []) if watch.key else []
             actors = map(processes.of, heard[-_MOST_ACTORS:])
             watch.actors.extend(list(map(processes.with_ancestors, actors)))
             if heard or b"" in pids:  # that key is an overflow's
                 watch.due = True
-                self._alarm.ring()
+                self.alarm.ring()
 
-    async def repair(self) -> None:
-        while True:
-            cost = stopwatch()
-            must_poll = self._view.config.repair and await in_thread(self._check_those_due)
-            await trio.sleep(min(5 * cost(), 0.5))
-            await self._alarm.wait(until_tick() if must_poll else inf)
-
-    def _check_those_due(self) -> bool:
-        """Whether any is still due."""
-        if not self._node.lock.may_remedy():
-            return True
-        facts = {one.mount.id: (one.mount, one) for one in self._view.found.facts if one.mount}
+    def look(self) -> Iterator[Change]:
+        facts = {one.mount.id: (one.mount, one) for one in self.view.found.facts if one.mount}
         self._watches = {key: self._watches.get(key) or _Watch() for key in facts}
         for key, watch in self._watches.items():
-            if watch.due:
-                watch.due, is_right = False, False  # first, or an event in between would be lost
-                with contextlib.suppress(OSError):  # its processes have changed, or it has ended
-                    is_right = self._check(*facts[key], watch)
-                if not (is_right and watch.key):
+            mount, seen = facts[key]
+            if (watch.due and self.is_on) or mode_to_restore(seen):
+                watch.due = False  # first, or an event in between would be lost
+                try:
+                    yield from self._check(mount, seen, watch)
+                except OSError:  # its processes have changed, or it has ended
                     watch.due = True
-        return any(one.due for one in self._watches.values())
+            if watch.due and self.is_on:
+                self.look_again()
 
     def _mark(self, fd: int) -> bytes | None:
         with contextlib.suppress(OSError), tree.closing(tree.open_directory(fd)) as top:
             return self._events.watch_attributes(top) if self._events else None
         return None
 
-    def _check(self, mount: Mount, facts: MountFacts, watch: _Watch) -> bool:
-        """Whether its mode is right now."""
+    def _check(self, mount: Mount, seen: MountFacts, watch: _Watch) -> Iterator[Change]:
         with tree.reach(mount) as fd:
             watch.key = watch.key or self._mark(fd)
             actors = [watch.actors.popleft() for _ in range(len(watch.actors))]
             status = os.fstat(fd)
-            now = replace(facts, mode=stat.S_IMODE(status.st_mode))
-            # The others can only have changed its times.
-            able = [one for one in actors if one.uid in (0, status.st_uid)]
-            repaired = self._repair(mount, now, fd, watch.recent, able[-1] if able else None)
-        is_right = repaired or is_right_mode(mount, now.mode)
-        if is_right != is_right_mode(mount, facts.mode):
-            self._look_again(mount.id)  # for `bad_mount` to begin or end
-        return is_right
+            facts = replace(seen, mode=stat.S_IMODE(status.st_mode))
+            mode = mode_to_restore(facts)
+            watch.due |= bool(mode or not watch.key)
+            if mode and self._may_change(mount, fd):
+                # The others can only have changed its times.
+                by = next((one for one in reversed(actors) if one.uid in (0, status.st_uid)), None)
+                what = f"change the mode of {mount} from {facts.mode:04o} to {mode:04o}"
+                intent, workload = Intent(self.remedy, what, mount), mount.workload
+                make = partial(self._repair, watch.recent, intent, fd, facts, mode, by)
+                # Users' mounts outside any container count as one user's: they may have many uids.
+                user = (workload.owner or (_ANY_USER if status.st_uid else 0)) if workload else 0
+                yield Change(
+                    intent, make, mount.id, workload, None if watch.recent.given_up else user
+                )
+            if stat.S_IMODE(os.fstat(fd).st_mode) != seen.mode:
+                self._refresh(mount.id)  # for `bad_mount` to begin or end
+
+    def _may_change(self, mount: Mount, fd: int) -> bool:
+        if os.fstatvfs(fd).f_flag & os.ST_RDONLY:
+            return False
+        return mount.scope == HOST or self._ownership.is_workloads_own(mount, fd, or_volume=True)
 
     def _repair(
         self,
-        mount: Mount,
-        facts: MountFacts,
-        fd: int,
         recent: rules.RecentRepairs,
+        intent: Intent,
+        fd: int,
+        facts: MountFacts,
+        mode: int,
         by: Process | None,
-    ) -> bool:
-        config, now, workload = self._view.config, clock.now(), mount.workload
-        if not is_repairable(facts) or os.fstatvfs(fd).f_flag & os.ST_RDONLY:
-            return False
-        if remedies.is_name_awaited(workload, config) or remedies.is_excluded(workload, config):
-            return False
-        if mount.scope != HOST and not self._ownership.is_workloads_own(mount, fd, or_volume=True):
-            return False
+        trail: Trail,
+    ) -> None:
         had_given_up = recent.given_up
-        # Users' own mounts outside any container count as one user's: they may have many uids.
-        user = (workload.owner or (_ANY_USER if os.fstat(fd).st_uid else 0)) if workload else 0
-        if not (had_given_up or self._allowance.take(user)):
-            return False
-        if recent.may_repair(now):
-            trail = self._node.reporter.trail("remedies.repair", hurried=True)
-            return act.repair(facts, by, fd, trail)
-        if not had_given_up:
-            self._node.reporter.record(rules.given_up(facts, by))
-        return False
+        if recent.may_repair(clock.now()):
+            act.make(
+                trail, intent, partial(act.set_mode, fd, mode, rules.repaired(facts, mode, by))
+            )
+        elif not had_given_up:
+            self.node.reporter.record(rules.given_up(facts, mode, by))

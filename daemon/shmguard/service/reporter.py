@@ -78,8 +78,8 @@ class Reporter:
         view.incidents[incident.kind, incident.severity] += 1
         view.jobs_saved.note(incident)
         view.parties.note(incident, clock.now())
-        if incident.kind is Kind.REMEDIED:
-            view.remedies[cause] += 1
+        if incident.kind in (Kind.REMEDIED, Kind.WOULD_REMEDY):
+            view.remedies[incident.kind, cause] += 1
         if incident.kind in (Kind.REAPED, Kind.REMEDIED) and cause in view.removed_bytes:
             view.removed_bytes[cause] += incident.size or 0
 

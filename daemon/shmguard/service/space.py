@@ -19,6 +19,7 @@ from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, HOST, NAMES_SHOWN, Mount, MountId, Process, Segment
 from shmguard.policy import grow, leftovers
 from shmguard.policy import space as rules
+from shmguard.policy.limits import MANY_TENSORS
 from shmguard.service.census import WALK_SECONDS, Censuses
 from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node
@@ -142,7 +143,11 @@ class Space:
                 space = replace(space, used=counted.space.used)
             if self.sampler.is_active(mount.id):
                 self._censuses.note_change()
+        more_files = space.inodes_used // MANY_TENSORS > gauge.space.inodes_used // MANY_TENSORS
         gauge.add(space, now)
+        if more_files or space.used > gauge.mark:
+            gauge.mark = inf
+            self._node.in_demand.tell()
         if space.used != watch.level.space.used:
             self.sampler.touch(mount.id)
         if abs(space.used - watch.counted) > min(space.size // 20 or 2**28, 2**28):

@@ -20,6 +20,7 @@ from shmguard.linux.fanotify import inode_in
 from shmguard.model.deletion import original_name
 from shmguard.model.families import OTHER, Families, Family
 from shmguard.model.records import HOST, Entry, Life, Mount, MountId, Process, Verdict
+from shmguard.policy.space import GPU_FAMILIES, TENSORS
 from shmguard.policy.verdict import Unlink
 from shmguard.watch.activity import CREATED, RENAMED, Action, Activity
 from shmguard.watch.attaches import SHARED_MEMORY_FAMILIES
@@ -75,11 +76,12 @@ class Ledger:
         self.remembered: dict[tuple[MountId, str, int], Process] = {}  # creators, from the last run
         self.remembered_lives: dict[tuple[MountId, int], Life] = {}  # by inode
         self.last_shared = 0.0  # when a workload last opened another's segment
-        # The caller resets these four.
+        # The caller resets these five.
         self.touched: set[NameIndex] = set()
         self.new_workload = False  # one has begun to use a mount
         self.new_families: set[str] = set()  # of the names that were made
         self.new_shared_memory = False  # a name was made that could be a Python SharedMemory
+        self.new_demand = False  # a mount has its first GPU job's segment, or a new sharer
         self._source, self._processes, self._quotas = source, processes, Quotas()
         self.grown: list[Directory] = []  # those with names for `Directory.take_new`
         self._unlinks: list[Unlink] = []
@@ -212,8 +214,10 @@ class Ledger:
         self, directory: Directory, who: Process, families: set[str], now: float
     ) -> None:
         index = directory.index
-        index.families |= families
+        self._note_families(index, families)
         self.new_families |= families
+        if TENSORS in families and who.pid not in index.sharers:
+            index.sharers[who.pid], self.new_demand = who, True
         if who.workload not in index.workloads:
             index.workloads.add(who.workload)
             self.new_workload = True
@@ -221,6 +225,10 @@ class Ledger:
             index.users[who.pid] = now, who
         if directory is index.top and not families.isdisjoint(SHARED_MEMORY_FAMILIES):
             self.new_shared_memory = True
+
+    def _note_families(self, index: NameIndex, families: set[str]) -> None:
+        self.new_demand |= not GPU_FAMILIES.isdisjoint(families - index.families)
+        index.families |= families
 
     def _overflowed(self) -> None:
         self.overflows += 1
@@ -293,7 +301,7 @@ class Ledger:
         self.rechecks.expect(directory, base, entry)
         directory.index.newest_inode = max(directory.index.newest_inode, inode)
         families = set() if is_directory else {family.name}
-        directory.index.families |= families
+        self._note_families(directory.index, families)
         if creator:
             self._note_creator(directory, creator, families, now)
         old = directory.entries.get(base)
@@ -315,7 +323,7 @@ class Ledger:
     def _old_entry(self, directory: Directory, base: str, status: os.stat_result) -> Entry:
         index, is_directory = directory.index, stat.S_ISDIR(status.st_mode)
         name = original_name(directory.path(base))
-        index.families.add(family := self.families.match(name, is_directory).name)
+        self._note_families(index, {family := self.families.match(name, is_directory).name})
         index.newest_inode = max(index.newest_inode, status.st_ino)
         creator, now = self.remembered.get((index.mount.id, name, status.st_ino)), clock.now()
         creator = creator or self._last_maker(directory, base)
@@ -361,6 +369,6 @@ class Ledger:
                 self.directories.rescan([index])  # its cause may have passed
             if index.elsewhere.entries:
                 self.directories.discard(index.elsewhere)
-            users = index.users.items()
+            users, index.sharers = index.users.items(), {}
             index.users = {pid: seen for pid, seen in users if now - seen[0] < _USER_KEPT_SECONDS}
             index.workloads = {user.workload for _, user in index.users.values()}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shmguard import clock
 from shmguard.linux import libc, procfs, tree
@@ -72,8 +72,9 @@ def _facts_inside(root: str, path: str) -> MountFacts:
     process = Processes.running([pid]).get(pid)
     workload = process.workload if process else None
     scope = workload.name if workload and workload.is_job else f"pid:{pid}"
-    source = entries[0].source if entries else None
-    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole, source=source)
+    mount = Mount(mount_id, path, scope, ((root, path),), workload, whole=whole)
+    if entries:
+        mount = replace(mount, source=entries[0].source, first_mode=entries[0].first_mode)
     mount = with_memory_limit(mount, pid)
     return MountFacts(path, mount, mode, read_only, entries[0].filesystem if entries else None)
 
@@ -195,13 +196,15 @@ class MountFinder:
         seen = self._watched.setdefault(path, set())
         seen &= covered
         seen.add(device)
+        entry = next((entry for entry in own if entry.device == device), None)
         mount = Mount(mount_id, path, HOST, ((root, path),), whole=bool(stack))
+        mount = replace(mount, first_mode=entry.first_mode) if entry else mount
         return MountFacts(
             path,
             mount,
             mode,
             around[-1].read_only if around else read_only,
-            next((entry.filesystem for entry in own if entry.device == device), None),
+            entry.filesystem if entry else None,
             covered,
             newly_covered=bool(seen & covered),
         )

@@ -171,6 +171,7 @@ class NameIndex:
         self.elsewhere = Directory(self, self.top, UNKNOWN_DIRECTORY)
         self.entries = Entries(self.top)
         self.users: dict[int, tuple[float, Process]] = {}  # recent creators, and when
+        self.sharers: dict[int, Process] = {}  # those of the last seconds that made tensors
         self.workloads: set[Workload | None] = set()  # theirs
         # Of names that may become leftovers, one for each workload. `remedies.reclaim` takes them.
         self.makers: dict[Workload | None, Process | None] = {}

@@ -11,16 +11,17 @@ from shmguard.model.records import Mount
 from shmguard.watch.host_tables import EMPTY_DIR, RUNTIMES_PATH, HostTables
 
 
-def _root_put_it_there(mount: Mount) -> bool:
-    """Only root can mount for a process that is in the host's user namespace."""
+def roots_process(mount: Mount) -> str | None:
+    """Where in /proc a user of it is whose namespaces only root can have made."""
     for root, path in mount.routes:
+        directory = root.removesuffix("/root")
         try:
-            users = os.readlink(root.removesuffix("root") + "ns/user")
+            users = os.readlink(f"{directory}/ns/user")
         except OSError:
             continue
         if users == os.readlink("/proc/self/ns/user") and tree.identify_at(root, path) == mount.id:
-            return True
-    return False
+            return directory
+    return None
 
 
 class Ownership:
@@ -38,4 +39,4 @@ class Ownership:
             if any(map(EMPTY_DIR.fullmatch, paths)):
                 return by_root and or_volume
             return by_root and any(map(RUNTIMES_PATH.fullmatch, paths))
-        return (by_root and _root_put_it_there(mount)) or libc.is_a_users_tmpfs(fd)
+        return bool(by_root and roots_process(mount)) or libc.is_a_users_tmpfs(fd)

@@ -1,6 +1,7 @@
 """Decides which of the /dev/shm of containers, pods and jobs are watched, and names them."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ MAX_MOUNTS_PER_OWNER, MAX_USERS_MOUNTS = 64, 512
 
 _FULL_PASS_SECONDS = 10.0
 _FULL_PASS_SHARE = 0.0007  # of a CPU
+_EMPTY_DIRECTORY_BYTES = 40  # on a tmpfs
 _MOST_ROUTES = 3  # through processes
 
 _Route = tuple[str, str]
@@ -234,8 +236,10 @@ class PrivateMounts:
 
 def with_memory_limit(mount: Mount, pid: int) -> Mount:
     """Of each runtime the outermost counts: a pod's, not its containers'. Of those, the lowest."""
-    # A limit on all pods, or on a slice, lies in no workload.
-    limits = [one for one in cgroups.memory_limits(pid) if workloads.place(one.cgroup)]
+    every = cgroups.memory_limits(pid)
+    limits = [one for one in every if workloads.place(one.cgroup)]
+    if shared := [one for one in every if one not in limits]:
+        mount = replace(mount, enclosed=min(shared, key=lambda one: one.limit).cgroup)
     outermost = {workloads.limited_by(one.cgroup): one for one in reversed(limits)}
     lowest = min(outermost.values(), key=lambda one: one.limit, default=None)
     return replace(mount, memory_limit=lowest.limit, limited=lowest.cgroup) if lowest else mount
@@ -251,7 +255,8 @@ def _real_users(mount: Mount, users: Sequence[User]) -> list[User]:
 
 def _is_empty(mount: Mount) -> bool:
     with contextlib.suppress(OSError), tree.reach(mount) as fd:
-        return tree.space(fd).is_empty
+        # Not by its inodes: the note that `remedies.grow` leaves takes one.
+        return not tree.space(fd).used and os.fstat(fd).st_size <= _EMPTY_DIRECTORY_BYTES
     return True
 
 

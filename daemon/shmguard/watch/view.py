@@ -37,8 +37,10 @@ class View:
     backend: str | None = None
     ledger: "Ledger | None" = None
     incidents: Counter[tuple[Kind, Severity]] = field(default_factory=Counter)
-    removed_bytes: Counter[str] = field(default_factory=lambda: Counter(reap=0, sweep=0, reclaim=0))
-    remedies: Counter[str] = field(default_factory=Counter)  # uses of each
+    removed_bytes: Counter[str] = field(
+        default_factory=lambda: Counter(reap=0, own_files=0, sweep=0, reclaim=0)
+    )
+    remedies: Counter[tuple[Kind, str]] = field(default_factory=Counter)  # made, and withheld
     jobs_saved: JobsSaved = field(default_factory=JobsSaved)
     parties: Parties = field(default_factory=Parties)
     damaged_rows: set[int] = field(default_factory=set)  # of the history: a hash of each

@@ -1,20 +1,20 @@
 """remedies.grow. A pid namespace keeps each daemon from this machine's other containers."""
 
-import os
-
 import pytest
 
 from support.daemon import Daemon
 from support.daemonset import DaemonPod
 from support.enclosure import hierarchies
 from support.host import ALICE, BOB, job
+from support.memory import MemoryCgroup
 from support.podman import PODMAN, Podman
-from support.puppet import MIB, Puppet, as_user, bound_shm, by_scope, docker, private_shm
+from support.puppet import MIB, Puppet, as_user, bound_shm, by_scope, docker, private_shm, slurm
 from support.waiting import wait_for
 
-HALF_OF_RAM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // MIB * MIB
+FIRST, LIMIT = 200 * MIB, 1024 * MIB  # what any machine can spare
 PODMANS_DEFAULT = 64_000 * 1024
-GROW = {"remedies": {"grow": True}}
+SIZES = {"grow": True, "grow_start": "200M", "grow_limit": "1G"}
+GROW = {"remedies": SIZES}
 BIG_BATCHES = job("dataloader", "file_descriptor", "--batches=6", f"--tensor-bytes={10 * MIB}")
 DEFAULT = "-t tmpfs -o size=64m,mode=1777 shm"
 
@@ -44,33 +44,73 @@ def test_a_dataloader_dies_in_a_default_container_until_the_offered_line_is_adde
     assert died.returncode != 0
     assert "shared memory" in died.stderr or "No space left" in died.stderr
     advice = daemon.wait_for_incident("undersized")["advice"]
-    assert "would have raised it to 50% of RAM" in advice
+    assert "would have raised it to 50% of the node's free memory" in advice
+    would = daemon.wait_for_incident("would_remedy")
+    assert (would["cause"], would["scope"]) == ("grow", podman.scope())
+    assert would["bytes"] > PODMANS_DEFAULT
+    box.run(*podman.prefix(), "sleep", "1")  # which needs no remedy, and so counts for nothing
     assert daemon.metric("shmguard_remedies_total", remedy="grow") == 0
 
     daemon.reload(advice.split("`")[-2])
     assert "done" in box.run(*podman.prefix(), *BIG_BATCHES).stdout
-    daemon.wait_for_incident("outgrown")
-    started, result, outgrown = (
-        one for one in daemon.incidents() if one["scope"] == podman.scope()
-    )
+    outgrown = daemon.wait_for_incident("outgrown")
+    started, result, *_ = (one for one in daemon.incidents() if one["scope"] == podman.scope())
     assert (started["kind"], started["requested_by"]) == ("change_started", "remedies.grow")
-    assert (result["kind"], result["cause"], result["change"]) == (
-        "remedied",
-        "grow",
+    assert (result["kind"], result["cause"]) == ("remedied", "grow")
+    assert (result["change"], result["figures"]["default_bytes"]) == (
         started["id"],
+        PODMANS_DEFAULT,
     )
-    assert result["figures"] == {"default_bytes": PODMANS_DEFAULT, "size_bytes": HALF_OF_RAM}
+    assert result["figures"]["size_bytes"] < 2_000_000_000
     assert outgrown["severity"] == "info"
-    assert f"podman run --shm-size={-(-HALF_OF_RAM // 2**30)}g   (" in outgrown["message"]
-    assert daemon.metric("shmguard_remedies_total", remedy="grow") == 1
+    assert "podman run --shm-size=" in outgrown["message"]
+    assert daemon.metric("shmguard_remedies_total", remedy="grow") >= 1
+    assert daemon.metric("shmguard_would_remedy_total", remedy="grow") == 1
+
+
+def test_the_second_step_comes_with_a_need_also_after_a_restart(box):
+    daemon = Daemon(box, path=None, config=GROW)
+    chooser, trainer, filler, mixed = jobs = [
+        Puppet(box, prefix=private_shm(), cgroup=docker(digit)) for digit in range(1, 5)
+    ]
+    wait_for(lambda: [one.shm_size for one in jobs] == [FIRST] * 4)
+    chooser.do("leave('sem.loky-1-abcdefgh'); leave('psm_0123abcd'); hold('data', 60 * MIB)")
+    trainer.do("leave('torch_1_70001'); unlink('torch_1_70001')")
+    wait_for(lambda: trainer.shm_size == LIMIT)
+
+    daemon.stop()
+    daemon.start()
+    filler.do("hold('data', 70 * MIB)")
+    mixed.do("hold('nccl-Ab3xQ1')")
+    wait_for(lambda: filler.shm_size == mixed.shm_size == LIMIT)
+    assert chooser.shm_size == FIRST
+
+
+def test_leakers_get_only_what_their_node_can_spare_and_less_as_it_fills(box):
+    node = MemoryCgroup(box, "node", 1000 * MIB)
+    daemon = Daemon(box, path=None, config={"remedies": {"grow": True}})
+    leaker = Puppet(box, prefix=(*node.prefix, *private_shm()), cgroup=docker(1))
+    leaker.do("hold('torch_1_70001')")
+    wait_for(lambda: 400 * MIB < leaker.shm_size < 500 * MIB)
+
+    neighbour = Puppet(box, "heap = b'1' * (600 * MIB)", prefix=node.prefix, cgroup=slurm(2))
+    wait_for(lambda: leaker.shm_size < 250 * MIB)
+    daemon.wait_for_incident("remedied", lambda one: "short of memory" in one["message"])
+    assert leaker.number("os.system('cat /dev/zero > /dev/shm/leak')") != 0
+    neighbour.do("del heap")
+    wait_for(lambda: leaker.shm_size > 400 * MIB)
 
 
 def test_only_podmans_default_is_grown_and_again_after_a_restart(box):
     podman = Podman(box)
-    daemon = Daemon(box, path=None, config={"remedies": {"grow": True, "exclude": ["DB-*"]}})
+    daemon = Daemon(
+        box,
+        path=None,
+        config={"remedies": {"grow": True, "grow_start": "200M", "exclude": ["DB-*"]}},
+    )
     expected = {
-        (): HALF_OF_RAM,
-        ("--memory=1g",): 512 * MIB,
+        (): FIRST,
+        ("--memory=300m",): 150 * MIB,
         ("--memory=100m",): PODMANS_DEFAULT,  # half of that would shrink it
         ("--shm-size=64m",): 64 * MIB,
         ("--tmpfs=/dev/shm:size=64000k",): PODMANS_DEFAULT,
@@ -110,12 +150,17 @@ def test_sizes_that_someone_chose_stay_even_if_they_are_the_default(box):
         Puppet(box),
     ]
     default = Puppet(box, prefix=bound_shm(sandbox), cgroup=in_plain)
-    daemon = Daemon(box, path=None, config={"remedies": {"grow": True, "grow_limit": "3G"}})
-    wait_for(lambda: default.shm_size == 3 * 1024 * MIB)
+    daemon = Daemon(box, path=None, config=GROW)
+    wait_for(lambda: default.shm_size == FIRST)
     assert by_scope(daemon.status()).keys() > {f"pod:{plain}", f"pod:{limited}"}
 
     box.run("mount", "-o", "remount,size=64m", sandbox)
+    default.do("hold('torch_1_70001')")
     settle(daemon, watched=6)
+    daemon.stop()
+    daemon.start()
+    settle(daemon, watched=6)
+    assert daemon.incidents("change_failed") == []
     assert [one.shm_size for one in (*chosen, default)] == [64 * MIB] * 6
 
 
@@ -127,7 +172,7 @@ def test_with_a_default_of_the_sites_no_docker_container_is_grown(box):
     chosen = Puppet(box, prefix=private_shm(), cgroup=docker(1))
     daemon = Daemon(box, path=None, config=GROW)
     later = Puppet(box, prefix=private_shm(), cgroup=pod(2)[1])
-    wait_for(lambda: later.shm_size == HALF_OF_RAM)
+    wait_for(lambda: later.shm_size == FIRST)
     wait_for(lambda: daemon.metric("shmguard_mounts_watched") == 3)  # growing does not wait for it
     assert chosen.shm_size == 64 * MIB
 
@@ -153,24 +198,24 @@ def test_a_user_who_imitates_a_container_gets_only_what_they_could_take(box):
         scope == "host" or scope.startswith("container:") for scope in by_scope(daemon.status())
     )
     assert [one.shm_size for one in imitations] == [64 * MIB] * 3
-    assert own.shm_size == HALF_OF_RAM
+    assert own.shm_size == FIRST
 
 
 def test_the_daemonsets_pod_grows_and_repairs(box):
-    shmguard = DaemonPod(box, config="remedies: {grow: true, repair: true}")
+    shmguard = DaemonPod(box, config="remedies: {grow: true, grow_start: 200M, repair: true}")
     sandbox = f"/run/containerd/sandboxes/{'1' * 64}/shm"
     box.sh(f"mount --mkdir {DEFAULT} {sandbox}")
     trainer = Puppet(box, prefix=bound_shm(sandbox), cgroup=pod(1)[1])
-    wait_for(lambda: trainer.shm_size == HALF_OF_RAM, what=lambda: shmguard.output)
+    wait_for(lambda: trainer.shm_size == FIRST, what=lambda: shmguard.output)
     box.sh(f"chown {BOB} {sandbox}; chmod 755 {sandbox} /dev/shm")
     wait_for(lambda: box.run("stat", "-c%a", sandbox, "/dev/shm").stdout.split() == ["1777"] * 2)
 
 
 def test_the_unit_grows_and_repairs(node):
-    shmguard = node.install_shmguard({"remedies": {"grow": True, "repair": True}})
+    shmguard = node.install_shmguard({"remedies": {**SIZES, "repair": True}})
     scope = ("systemd-run", "--quiet", "--scope", f"--unit=docker-{'1' * 64}.scope")
     container = Puppet(node, prefix=(*scope, *private_shm()))
-    wait_for(lambda: container.shm_size == HALF_OF_RAM, what=lambda: shmguard.output)
+    wait_for(lambda: container.shm_size == FIRST, what=lambda: shmguard.output)
     container.do(f"os.chown('/dev/shm', {BOB}, {BOB}); os.chmod('/dev/shm', 0o700)")
     node.run("chmod", "755", "/dev/shm")
     wait_for(lambda: shmguard.metric("shmguard_remedies_total", remedy="repair") == 2)

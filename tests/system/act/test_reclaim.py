@@ -12,7 +12,6 @@ from support import conda
 from support.daemon import Daemon
 from support.host import ALICE, BOB
 from support.leftovers import KILLED, STAGINGS
-from support.memory import MemoryCgroup
 from support.puppet import MIB, Puppet, slurm
 from support.waiting import wait_for
 
@@ -91,48 +90,68 @@ def test_status_space_low_and_reap_name_the_ended_job_and_their_command_works(ma
     assert os.listdir(box.shm) == ["PostgreSQL.7"]
 
 
-def test_reclaim_waives_only_the_age_and_only_where_room_is_short(make_sandbox):
-    box = make_sandbox(size="100m", pid_namespace=True)
-    box.sh("mkdir /run/roomy; mount -t tmpfs -o mode=1777,size=100m tmpfs /run/roomy")
+def test_reclaim_takes_only_proven_leftovers_and_needs_no_pressure(make_sandbox):
+    box = make_sandbox(pid_namespace=True)
     config = {
         "remedies": {"reclaim": True, "exclude": ["slurm:3"]},
         "leaks": {"keep": ["torch_9_70009"]},
+        "census": {"interval": "1h"},
     }
-    daemon = Daemon(box, config=config, extra=["--path", "/run/roomy"])
-    stay = {"psm_0000000a", "psm_0000000b", "psm_0000000c", "torch_9_70009", "data", "job1"}
+    daemon = Daemon(box, config=config)
+    stay = {"psm_0000000a", "psm_0000000b", "torch_9_70009", "data", "job1"}
     Puppet(
         box,
         f"[leave(name) for name in {stay - {'job1'}}]; leave('job1/result')",
         "leave('job1/joblib_memmapping_folder_1_a/array'); leave('torch_1_70001')",
-        "os.mknod('/run/roomy/torch_1_70002')",
         cgroup=slurm(1),
     )
     Puppet(box, "leave('torch_3_70001')", cgroup=slurm(3))
+    producer = Puppet(box, "leave('psm_0000000c')", cgroup=slurm(4))
     other = Puppet(box, "hold('psm_0000000a'); leave('torch_2_70001')", cgroup=slurm(2))
-    other.do("open('/dev/shm/psm_0000000b').close()")
-    wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 11)
+    wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 10)
+    producer.begin("sys.exit()")
+    producer.process.wait()
     box.kill_cgroup(slurm(3))
+    box.kill_cgroup(slurm(4))
     box.kill_cgroup(slurm(1))
-    other.do("open('/dev/shm/psm_0000000c').close()")  # before any census has seen the end
+    other.do("open('/dev/shm/psm_0000000b').close()")
 
-    other.do("hold('ballast', 85 * MIB)")
     done = daemon.wait_for_incident("remedied")
-    assert set(os.listdir(box.shm)) == stay | {"torch_2_70001", "torch_3_70001", "ballast"}
-    assert os.listdir(box.shm / "job1") == ["result"]
-    assert os.listdir(box.path("/run/roomy")) == ["torch_1_70002"]
-    (started,) = daemon.incidents("change_started")
-    assert (done["change"], done["uid"], done["workloads"]) == (started["id"], ALICE, ["slurm:1"])
+    assert (done["uid"], done["workloads"]) == (ALICE, ["slurm:1"])
+    wait_for(lambda: os.listdir(box.shm / "job1") == ["result"])
+
+    # Nor does another user's pressure take what was left for the next job.
+    filler = Puppet(
+        box, "hold('ballast', 250 * MIB); leave('torch_5_70001')", uid=BOB, cgroup=slurm(5)
+    )
+    daemon.wait_for_incident("space_low")
+    filler.kill()
+    daemon.wait_for_incident("remedied", lambda one: one["uid"] == BOB)
+    others = {"torch_2_70001", "torch_3_70001", "psm_0000000c", "ballast"}
+    assert set(os.listdir(box.shm)) == stay | others
 
 
-def test_reclaim_acts_when_a_memory_limit_is_about_to_bind(make_sandbox):
-    box = make_sandbox(size="1g", pid_namespace=True)
-    daemon = Daemon(box, config={**RECLAIM, "space": {"warning": "70%"}})
-    limited = MemoryCgroup(box, "user", 110 * MIB)
-    first, second = (Puppet(box, cgroup=slurm(number)) for number in (1, 2))
-    for job in (first, second):
-        limited.add(job.process.host_pid)
-    first.do("leave('torch_1_70001', 50 * MIB)")
-    wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 1)
-    first.kill()
-    second.do("hold('torch_2_70001', 35 * MIB)")
-    wait_for(lambda: daemon.cli("status") and os.listdir(box.shm) == ["torch_2_70001"])
+def test_a_leftover_stays_while_any_process_of_its_job_runs(make_sandbox):
+    box = make_sandbox(pid_namespace=True)
+    daemon = Daemon(box, config={**RECLAIM, "census": {"interval": "1h"}})
+    script = Puppet(box, cgroup=slurm(1))
+    Puppet(box, "leave('fastrtps_port7400')", cgroup=slurm(1)).kill()
+    Puppet(box, "leave('fastrtps_port7411')", cgroup=slurm(2)).kill()
+    assert daemon.wait_for_incident("remedied")["segments"] == ["fastrtps_port7411"]
+    assert os.listdir(box.shm) == ["fastrtps_port7400"]
+    script.kill()
+    wait_for(lambda: os.listdir(box.shm) == [])
+
+
+def test_what_reclaim_would_take_is_counted_once_while_it_is_off(make_sandbox):
+    box = make_sandbox(pid_namespace=True)
+    daemon = Daemon(box, config="")
+    Puppet(box, "leave('cuda.shm.0.1a.1', 80 * 1024)", cgroup=slurm(1)).kill()
+    Puppet(box, "leave('torch_2_70001', 5 * MIB); leave('data', 9 * MIB)", cgroup=slurm(2)).kill()
+    wait_for(lambda: daemon.status() and daemon.incidents("would_remedy"))
+    Puppet(box, "leave('torch_3_70001', 2 * MIB)", uid=BOB, cgroup=slurm(3)).kill()
+    wait_for(lambda: daemon.status() and len(daemon.incidents("would_remedy")) > 1)
+    told = [(one["cause"], one["uid"], one["bytes"]) for one in daemon.incidents()]
+    assert told == [("reclaim", ALICE, 5 * MIB), ("reclaim", BOB, 2 * MIB)]
+    assert daemon.metric("shmguard_would_remedy_total", remedy="reclaim") == 2
+    assert len(os.listdir(box.shm)) == 4

@@ -25,6 +25,7 @@ def test_it_is_offered_then_names_who_changed_the_mode_and_stops_if_they_go_on(s
     sandbox.run("chmod", "755", "/dev/shm")
     advice = daemon.wait_for_incident("bad_mount")["advice"]
     assert "would have put the mode back" in advice
+    assert "from 0755 to 1777" in daemon.wait_for_incident("would_remedy")["message"]
     assert mode(sandbox.shm) == 0o755
     daemon.reload(advice.split("`")[-2])
     assert "was not seen" in daemon.wait_for_incident("remedied")["message"]
@@ -47,6 +48,27 @@ def test_it_is_offered_then_names_who_changed_the_mode_and_stops_if_they_go_on(s
     assert mode(sandbox.shm) == 0o755
     assert len(daemon.incidents("change_failed")) == 1
     assert daemon.metric("shmguard_remedies_total", remedy="repair") == 3
+    assert daemon.metric("shmguard_would_remedy_total", remedy="repair") == 1
+
+
+@pytest.mark.parametrize("given", [0o1770, 0o1733])
+def test_the_host_gets_back_the_mode_that_it_was_given(make_sandbox, given):
+    box = make_sandbox(mode=given)
+    daemon = Daemon(box, config=REPAIR)
+    assert "remedies.repair" not in daemon.wait_for_incident("bad_mount")["advice"]
+    box.run("chmod", "700", "/dev/shm")
+    assert daemon.wait_for_incident("remedied")["figures"] == {"mode": "0700"}
+    assert mode(box.shm) == given
+
+
+def test_a_host_that_was_mounted_closed_is_mended_unless_it_is_excluded(make_sandbox):
+    box = make_sandbox(mode=0o755, pid_namespace=True)
+    daemon = Daemon(box, path=None, config={"remedies": {"repair": True, "exclude": ["host"]}})
+    job = Puppet(box, "os.chmod('/dev/shm', 0o755)", prefix=private_shm(), cgroup=slurm(1))
+    wait_for(lambda: job.shm_mode == 0o1777)
+    assert mode(box.shm) == 0o755
+    daemon.reload(REPAIR)
+    wait_for(lambda: mode(box.shm) == 0o1777)
 
 
 def test_a_read_only_mount_is_left_alone_until_it_is_writable(sandbox):
@@ -102,7 +124,9 @@ def test_a_workloads_own_mount_is_repaired_and_nothing_that_a_user_binds_there(b
     assert [one.shm_mode for one in left] == [0o755] * len(left)
 
     daemon.reload(REPAIR)
-    container = Puppet(box, prefix=private_shm(closed), cgroup=docker(5))
-    wait_for(lambda: container.shm_mode == left[-1].shm_mode == 0o1777)
-    wait_for(lambda: len(active(daemon)) == 3)
+    chosen = Puppet(box, prefix=private_shm(closed), cgroup=docker(5))
+    wait_for(lambda: left[-1].shm_mode == 0o1777)
+    wait_for(lambda: (f"container:{'5' * 12}", "mode_denies") in active(daemon))
+    chosen.do("os.chmod('/dev/shm', 0o500)")
+    wait_for(lambda: chosen.shm_mode == 0o755)
     assert [one.shm_mode for one in left[:-1]] == [0o755] * 3

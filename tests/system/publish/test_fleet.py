@@ -18,7 +18,7 @@ from support.waiting import wait_for
 
 def test_three_nodes_answer_who_is_at_risk_who_is_to_blame_and_what_was_done(make_sandbox):
     boxes = [make_sandbox(size="32m", pid_namespace=True) for _ in range(3)]
-    configs = [{}, {}, {"remedies": {"grow": True}}]
+    configs = [{}, {}, {"remedies": {"grow": True, "grow_limit": "1G", "grow_start": "1G"}}]
     full, crowded, tended = daemons = [
         Daemon(box, path=None, config=config) for box, config in zip(boxes, configs, strict=True)
     ]

@@ -13,7 +13,7 @@ from support.podman import IMAGE, Podman, confine_controllers
 from support.puppet import MIB, Puppet, by_scope, private_shm, slurm
 from support.waiting import wait_for
 
-GROW = {"remedies": {"grow": True, "grow_limit": "1G"}}
+GROW = {"remedies": {"grow": True, "grow_limit": "1G", "grow_start": "1G"}}
 FILL = "hold('data', 60 * MIB)"
 
 

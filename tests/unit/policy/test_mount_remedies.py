@@ -19,30 +19,72 @@ def private(runtime="docker", name="container:a", **fields):
     return replace(HOSTS, scope=name, workload=Workload(name, runtime=runtime), **fields)
 
 
+def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, **settings):
+    growth = grow.plan(mount, Space(size, used, 0, 0), used, made, spare, Config(**settings))
+    return growth and growth.after
+
+
 @pytest.mark.parametrize(
-    ("memory_limit", "grow_limit", "after"),
+    ("memory_limit", "settings", "first", "last"),
     [
-        (None, 0.5, 50 * GIB),
-        (8 * GIB, 0.5, 4 * GIB),
-        (8 * GIB, 1.0, 8 * GIB),
-        (2 * RAM, 0.5, 50 * GIB),
-        (128 * MIB, 0.5, None),
-        (100 * MIB, 0.5, None),
-        (8 * GIB, 2 * GIB, 2 * GIB),
+        (None, {}, 1800 * MIB, 50 * GIB),
+        (None, {"grow_limit": 1.0}, 1800 * MIB, 60 * GIB),
+        (3900 * MIB, {}, 780 * MIB, 1950 * MIB),
+        (40 * GIB, {"grow_limit": 1.0}, 1800 * MIB, 40 * GIB),
+        (2 * RAM, {}, 1800 * MIB, 60 * GIB),
+        (300 * MIB, {}, None, 150 * MIB),
+        (128 * MIB, {}, None, None),
+        (40 * GIB, {"grow_limit": GIB}, GIB, GIB),
+        (40 * GIB, {"grow_start": 8 * GIB}, 8 * GIB, 20 * GIB),
+        (40 * GIB, {"grow_start": 1.0}, 20 * GIB, 20 * GIB),
     ],
 )
-def test_the_new_size(memory_limit, grow_limit, after):
-    mount, config = private(memory_limit=memory_limit), Config(grow_limit=grow_limit)
-    growth = grow.plan(mount, 64 * MIB, config, RAM)
-    assert (growth and growth.after) == after
+def test_the_two_steps(memory_limit, settings, first, last):
+    mount = private(memory_limit=memory_limit)
+    assert planned(mount, **settings) == first
+    assert planned(mount, made={"nccl"}, **settings) == last
+    assert planned(mount, used=60 * MIB, spare=RAM - 60 * MIB, **settings) == last
+
+
+@pytest.mark.parametrize(
+    ("made", "used", "after"),
+    [
+        ({"loky", "joblib", "ray", "python_shared_memory", "openmp"}, 64 * MIB, None),
+        ({"pytorch"}, 0, 20 * GIB),
+        ({"pytorch", "loky"}, 64 * MIB, None),
+        ({"pytorch", "loky"}, 65 * MIB, 20 * GIB),
+        ({"other"}, 65 * MIB, 20 * GIB),
+    ],
+)
+def test_the_second_step_waits_while_a_program_may_have_yet_to_choose(made, used, after):
+    assert planned(private(memory_limit=40 * GIB), 1800 * MIB, made=made, used=used) == after
+
+
+@pytest.mark.parametrize(
+    ("used", "spare", "after"),
+    [
+        (10 * GIB, 90 * GIB, None),
+        (10 * GIB, 65 * GIB, None),
+        (10 * GIB, 30 * GIB, 20 * GIB),
+        (10 * GIB, 0, 10 * GIB + 64 * MIB),
+        (49 * GIB, 0, None),
+        (10 * GIB, 190 * GIB, 100 * GIB),
+    ],
+)
+def test_the_ceiling_follows_the_nodes_free_memory(used, spare, after):
+    assert planned(private(), 50 * GIB, used=used, spare=spare) == after
+
+
+def test_a_lower_limit_shrinks_no_running_mount():
+    assert planned(private(), 50 * GIB, used=GIB, grow_limit=2 * GIB) is None
 
 
 @pytest.mark.parametrize(
     ("mount", "size", "offered"),
     [
-        (private(), 64 * MIB, "50% of RAM"),
+        (private(), 64 * MIB, "50% of the node's free memory"),
         (private("kubernetes", memory_limit=8 * GIB), 64 * MIB, "4.0 GiB"),
-        (private("podman"), 64_000 * 1024, "50% of RAM"),
+        (private("podman"), 64_000 * 1024, "50% of the node's free memory"),
         (private("podman"), 64 * MIB, None),
         (private(), 63 * MIB, None),
         (private(memory_limit=100 * MIB), 64 * MIB, None),
@@ -54,8 +96,8 @@ def test_the_new_size(memory_limit, grow_limit, after):
 def test_growth_is_offered_only_where_it_would_have_happened(mount, size, offered):
     died = space.sigbus(mount, Gauge(Space(size, size, 0, 0), 0), Process(1))
     added = grow.offer(died, Config()).to_json()["advice"].removeprefix(died.advice)
-    assert f"raised it to {offered} " in added if offered else added == ""
-    assert bool(grow.plan(mount, size, Config(), RAM)) == bool(offered)
+    assert f"raised it to {offered}." in added if offered else added == ""
+    assert not offered or planned(mount, size, made={"pytorch"})
     assert grow.offer(died, Config(remedies_exclude=("*",))) == died
 
 
@@ -103,23 +145,53 @@ def test_one_user_cannot_flood_the_trail_or_use_up_anothers_share(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mount", "facts", "wanted"),
+    ("patterns", "spared"),
+    [(("host",), True), (("*",), True), (("*", "!slurm:*"), False), (("slurm:4",), False)],
+)
+def test_the_host_can_be_excluded_and_a_job_on_it_taken_back_in(patterns, spared):
+    config, job = Config(remedies_exclude=patterns), Workload("slurm:3")
+    assert remedies.spares_leftovers(job, HOSTS, config) == spared
+    assert remedies.is_excluded(None, config, on_host=True) == (patterns[0] != "slurm:4")
+
+
+@pytest.mark.parametrize(
+    ("mount", "facts"),
     [
-        (HOSTS, {}, True),
-        (HOSTS, {"mode": 0o1777}, False),
-        (HOSTS, {"read_only": True}, False),
-        (HOSTS, {"filesystem": "ext4"}, False),
-        (replace(HOSTS, whole=False), {}, False),
-        (replace(HOSTS, path="/run"), {}, False),
-        (private(), {"mode": 0o3777}, False),
-        (private(first_mode=0o755), {}, True),
-        (private(name="unit:a.service", first_mode=0o755), {}, False),
-        (private(name="unit:a.service"), {}, True),
+        (HOSTS, {"read_only": True}),
+        (HOSTS, {"filesystem": "ext4"}),
+        (replace(HOSTS, whole=False), {}),
+        (replace(HOSTS, path="/run"), {}),
     ],
 )
-def test_what_is_repaired(mount, facts, wanted):
+def test_only_a_writable_tmpfs_is_repaired(mount, facts):
     facts = {"mode": 0o755, "filesystem": "tmpfs", **facts}
-    assert mounts.is_repairable(MountFacts(mount.path, mount, **facts)) == wanted
+    assert mounts.mode_to_restore(MountFacts(mount.path, mount, **facts)) is None
+
+
+@pytest.mark.parametrize(
+    ("given", "mode", "on_host", "in_container"),
+    [
+        (0o1777, 0o1777, None, None),
+        (0o1777, 0o755, 0o1777, 0o1777),
+        (0o1777, 0o1770, 0o1777, 0o1777),
+        (0o1777, 0o777, 0o1777, None),
+        (0o1777, 0o3777, None, None),
+        (0o1777, 0o2755, 0o3777, 0o3777),
+        (0o1770, 0o1770, None, None),
+        (0o1733, 0o1733, None, None),
+        (0o1770, 0o755, 0o1770, 0o1770),
+        (0o1770, 0o1777, None, None),
+        (0o1770, 0o777, 0o1777, None),
+        (0o755, 0o755, 0o1777, None),
+        (0o770, 0o770, 0o1770, None),
+        (0o700, 0o700, 0o1777, None),
+        (0o700, 0o500, 0o1777, 0o700),
+    ],
+)
+def test_the_mode_that_is_put_back(given, mode, on_host, in_container):
+    for mount, wanted in ((HOSTS, on_host), (private(), in_container)):
+        facts = MountFacts(mount.path, replace(mount, first_mode=given), mode, filesystem="tmpfs")
+        assert mounts.mode_to_restore(facts) == wanted
 
 
 def test_repairs_stop_in_a_contest_and_resume_after_a_calm():
@@ -132,5 +204,5 @@ def test_repairs_stop_in_a_contest_and_resume_after_a_calm():
 
 @pytest.mark.parametrize(("limit", "raised"), [(GIB, True), (8 * GIB, False), (None, False)])
 def test_a_permanent_size_is_never_the_whole_memory_limit(limit, raised):
-    growth = grow.plan(private("kubernetes", memory_limit=limit), 64 * MIB, Config(), RAM)
-    assert ("resources.limits.memory" in grow.outgrown(growth, 70 * MIB).advice) is raised
+    outgrown = grow.outgrown(private("kubernetes", memory_limit=limit), GIB // 2, 70 * MIB)
+    assert ("resources.limits.memory" in outgrown.advice) is raised

@@ -38,3 +38,12 @@ def test_the_grow_limit_is_a_share_or_a_size(typed, limit):
 def test_a_grow_limit_that_could_grow_nothing_is_refused(typed):
     with pytest.raises(ShmguardError, match=r"grow_limit: expected a percentage .* or a size"):
         parse(f"remedies.grow_limit: {typed}")
+
+
+@pytest.mark.parametrize(("typed", "start"), [("Auto", 0), ("100%", 1.0), ("8 GiB", 2**33)])
+def test_the_first_step_is_automatic_a_share_or_a_size(typed, start):
+    settings = parse(f"remedies.grow_start: {typed}")
+    assert settings == replace(Config(), grow_start=start)
+    assert parse(writing.to_yaml(settings)) == settings
+    with pytest.raises(ShmguardError, match="grow_start: expected auto, a percentage"):
+        parse("remedies.grow_start: 0")
