@@ -196,7 +196,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "SysV objects or POSIX queues on {{ $labels.instance }} have been near a kernel limit for 10 minutes"
+          summary: "A kernel limit on shared memory has been near on {{ $labels.instance }} for 10 minutes"
           description: *who
           action: Run `sudo shmguard status` on the node. It names the owners, the sysctl to raise, and what ended jobs have left.
           runbook: '{{ with query "shmguard:runbook" }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmipclow'
@@ -366,6 +366,15 @@ groups:
             last_over_time(shmguard_remedies_total[5m] offset 1m)
               - last_over_time(shmguard_remedies_total[5m] offset 2m) >= 0
             or last_over_time(shmguard_remedies_total[5m] offset 1m)
+              and on (job, instance) time() - shmguard_start_time_seconds < 300
+          ) > 0
+
+      - record: shmguard:would_remedy:increase1m
+        expr: |
+          (
+            last_over_time(shmguard_would_remedy_total[5m] offset 1m)
+              - last_over_time(shmguard_would_remedy_total[5m] offset 2m) >= 0
+            or last_over_time(shmguard_would_remedy_total[5m] offset 1m)
               and on (job, instance) time() - shmguard_start_time_seconds < 300
           ) > 0
 

@@ -29,6 +29,7 @@ from shmguard.policy import (
     grow,
     ipc_limits,
     leftovers,
+    limits,
     mounts,
     oom,
     removals,
@@ -106,6 +107,8 @@ def _ipc_limits(job):
         item = IpcObject(resource.kind, 1, "", ALICE, ALICE, 1, (0,), semaphores=1, reserved=1)
         left = [LeftoverIpc(item, job, ended=True)]
         yield name, ipc_limits.running_out([item], {name: 1}, Config(), reapable=left)
+    yield "open_files", {0: limits.near_open_files(job, NODE, 900, (1024, 4096), Config())}
+    yield "mappings", {0: limits.near_mappings(job, NODE, 60000, 65530, Config())}
 
 
 def _bad_mounts():

@@ -69,7 +69,7 @@ def test_three_nodes_answer_who_is_at_risk_who_is_to_blame_and_what_was_done(mak
             }
         ],
         "Jobs saved this month": lambda: [{"grow": 1}],
-        "Remedies": lambda: [{"grow": 1}],
+        "Remedies": lambda: [{"grow": 1}, {"repair": 1}],
         "Deleted or changed": lambda: [{"gpu3": MIB}, {"gpu3": 1}, {}, {}, {"gpu3": 1}],
     }.items():
         wait_for(
