@@ -58,6 +58,9 @@ LOGS = {
     "semaphores": "semget failed: No space left on device",
     "sysv queues": "msgget failed: No space left on device",
     "queues": "mq_open: No space left on device",
+    "files": "RuntimeError: received 0 items of ancdata",
+    "maps": "RuntimeError: unable to mmap 128 bytes from file <filename not specified>: "
+    "Cannot allocate memory (12)",
     "vague": "NCCL error: unhandled system error",
     "stuck": "PID 5012 - process\n#1 __pthread_mutex_lock_full ()\n#9 __run_exit_handlers ()",
 }

@@ -40,7 +40,7 @@ def test_three_nodes_answer_who_is_at_risk_who_is_to_blame_and_what_was_done(mak
     container = Puppet(tended.host, prefix=private_shm(), cgroup=docker(1))
     tended.wait_for_incident("remedied")
     container.do("hold('batch', 70 * MIB)")
-    tended.host.run(*leaver("torch_1_70001", 2**20), uid=ALICE)
+    tended.host.run(*leaver("torch_1_70001", MIB // 2), uid=ALICE)
     tended.cli("reap", "--min-age=0", "--apply", check=True)
 
     def answer(title):
@@ -70,7 +70,7 @@ def test_three_nodes_answer_who_is_at_risk_who_is_to_blame_and_what_was_done(mak
         ],
         "Jobs saved this month": lambda: [{"grow": 1}],
         "Remedies": lambda: [{"grow": 1}, {"repair": 1}],
-        "Deleted or changed": lambda: [{"gpu3": MIB}, {"gpu3": 1}, {}, {}, {"gpu3": 1}],
+        "Deleted or changed": lambda: [{"gpu3": MIB // 2}, {"gpu3": 1}, {}, {}, {"gpu3": 1}],
     }.items():
         wait_for(
             lambda title=title, expected=expected: answer(title) == expected(),
