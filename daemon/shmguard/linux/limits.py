@@ -20,8 +20,11 @@ T = TypeVar("T")
 
 def open_files(pid: int) -> tuple[int, int]:
     """The soft limit, and the hard one."""
-    soft, hard = re.findall(r"Max open files +(\d+) +(\d+)", procfs.read(f"/proc/{pid}/limits"))[0]
-    return int(soft), int(hard)
+    if not (
+        found := re.search(r"Max open files +(\d+) +(\d+)", procfs.read(f"/proc/{pid}/limits"))
+    ):
+        raise ProcessLookupError(pid)
+    return int(found[1]), int(found[2])
 
 
 def count_open_files(pid: int) -> int:

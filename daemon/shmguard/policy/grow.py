@@ -5,14 +5,15 @@ Programs choose by the room that they see, so a mount gets its full size only on
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
-from shmguard.model.records import Mount, Space
+from shmguard.model.records import Mount
 from shmguard.policy import advice, remedies
-from shmguard.policy.space import GPU_FAMILIES
+from shmguard.policy.space import GPU_FAMILIES, JOBLIB_LOADED
 
 _MIB, _GIB = 2**20, 2**30
 # Podman reads its default, "65536k", in thousands. So its `--shm-size 64m` is another size.
@@ -29,12 +30,26 @@ _UNDER_RAY = 0.2  # of the workload's memory. Ray moves its store here if 30% fi
 _MOST_GIVEN, _MOST_KEPT = 0.6, 0.7
 _SMALLEST_STEP = 1.1  # each change is on record
 
+SHORT = "the node is short of memory"
+
+
+class Use(NamedTuple):
+    """What a workload has done with its mount."""
+
+    size: int
+    used: int = 0
+    peak: int = 0
+    families: Collection[str] = ()
+    holes: int = 0  # in sparse segments that are being filled
+    was_lowered: bool = False  # for lack of memory
+
 
 @dataclass(frozen=True)
 class Growth:
     mount: Mount
     before: int
     after: int
+    why: str = ""  # it is lowered
 
     def in_words(self, raised: str, lowered: str) -> str:
         verb = raised if self.after > self.before else lowered
@@ -64,25 +79,28 @@ def least_size(mount: Mount, used: int) -> int:
     return -(-(used + default_size(mount)) // _MIB) * _MIB
 
 
-def plan(
-    mount: Mount, space: Space, peak: int, families: Collection[str], spare: int, config: Config
-) -> Growth | None:
+def plan(mount: Mount, use: Use, spare: int, config: Config) -> Growth | None:
     """`spare` is the memory that the node can give, beside what the mount holds."""
-    free, size = spare + space.used, space.size
+    free, size = spare + use.used, use.size
     memory = mount.memory_limit or free
-    wanted = min(_amount(config.grow_limit, memory), _MOST_GIVEN * free)
-    if peak <= needed_above(mount, size):
+    wanted = ceiling = min(_amount(config.grow_limit, memory), _MOST_GIVEN * free)
+    if use.peak <= needed_above(mount, size):
         start = _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
-        if GPU_FAMILIES.isdisjoint(families):
-            wanted = min(wanted, start) if size == default_size(mount) else 0
-        elif "loky" in families:  # joblib is loaded, and may have yet to choose
-            wanted = min(wanted, max(start, _UNDER_JOBLIB))
+        if GPU_FAMILIES.isdisjoint(use.families):
+            if size != default_size(mount):
+                return None
+            wanted = min(ceiling, start)
+        elif JOBLIB_LOADED in use.families and start <= _UNDER_JOBLIB:
+            if size > _UNDER_JOBLIB:
+                return Growth(mount, size, _UNDER_JOBLIB, "joblib would take it for large")
+            wanted = min(ceiling, _UNDER_JOBLIB)
     after = int(wanted) // _MIB * _MIB
-    if after > size * _SMALLEST_STEP:
+    # Or each idle mount would go up and down with a neighbour's heap.
+    if after > size * _SMALLEST_STEP and not (use.was_lowered and use.used < size / 4):
         return Growth(mount, size, after)
-    after = max(after, least_size(mount, space.used))
-    is_too_large = wanted and size > _MOST_KEPT * free and size > after * _SMALLEST_STEP
-    return Growth(mount, size, after) if is_too_large else None
+    after = max(after, least_size(mount, use.used + (use.holes if use.holes <= spare else 0)))
+    is_too_large = size > max(_MOST_KEPT * free, after * _SMALLEST_STEP)
+    return Growth(mount, size, after, SHORT) if is_too_large else None
 
 
 def _figures(mount: Mount, size: int) -> dict[str, int]:
@@ -90,10 +108,10 @@ def _figures(mount: Mount, size: int) -> dict[str, int]:
 
 
 def grown(growth: Growth) -> Incident:
-    why, fix = "", "Nothing to do. The size is a ceiling, and costs no memory until it is used."
-    if growth.after < growth.before:
-        why = ", because the node is short of memory"
+    fix = "Nothing to do. The size is a ceiling, and costs no memory until it is used."
+    if growth.why == SHORT:
         fix = "If the workload needs more, give it a memory limit and a size of its own."
+    why = growth.why and f", because {growth.why}"
     return Incident(
         Kind.REMEDIED,
         Severity.INFO,

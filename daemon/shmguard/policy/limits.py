@@ -29,8 +29,8 @@ SYSCTLS = {
     "kernel.msgmax": Step(8192, 65536),
     "kernel.msgmnb": Step(16384, 65536),
     "fs.mqueue.queues_max": Step(256, 1024),
-    "fs.mqueue.msg_max": Step(10, 1024),
-    "fs.mqueue.msgsize_max": Step(8192, 2**20),
+    # Some programs ask for the largest queue, and that must still fit in the default `ulimit -q`.
+    "fs.mqueue.msg_max": Step(10, 96),
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from shmguard.config import Config
 from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity, row
-from shmguard.model.records import HOST, Mount, MountFacts
+from shmguard.model.records import DEV_SHM, HOST, Mount, MountFacts
 from shmguard.policy import advice, remedies
 
 RIGHT_MODE = 0o1777
@@ -25,20 +25,27 @@ def is_system_mount(path: str) -> bool:
     return bool(re.fullmatch(r"/|/dev|/sys/.*|/run(/user/.*|/credentials.*|/secrets.*)?", path))
 
 
-def mode_to_restore(facts: MountFacts) -> int | None:
-    """The mode that it was given, if it has lost some of that. Nobody loses the right to write."""
+def _is_given_away(mode: int, uid: int, gid: int, *, on_host: bool) -> bool:
+    """A chown and a chmod that fit each other are no accident."""
+    to_group = gid != 0 and mode & 0o1777 == 0o1770
+    return to_group or (uid != 0 and not on_host and mode in (0o700, 0o750))  # as PGDATA must be
+
+
+def mode_to_restore(facts: MountFacts, uid: int = 0, gid: int = 0) -> int | None:
+    """The mode that it was given, if someone is now shut out. The ids are the directory's."""
     mount = facts.mount
     if mount is None or facts.read_only or facts.filesystem != "tmpfs":
         return None
     if not mount.whole or is_system_mount(mount.path):
         return None  # opening some other directory to everyone is no repair
     given, on_host = mount.first_mode, mount.scope == HOST
-    if on_host and not given & stat.S_ISVTX:
+    if on_host and mount.path == DEV_SHM and not given & stat.S_ISVTX:
         given = given | stat.S_ISVTX if given & _OTHERS_WRITE else RIGHT_MODE
     # A container may drop the sticky bit so that its users can remove each other's segments.
-    if not given & ~facts.mode & (0o1777 if on_host else 0o777):
+    lost = given & ~facts.mode & (0o1333 if on_host else 0o333)
+    if not lost or _is_given_away(facts.mode, uid, gid, on_host=on_host):
         return None
-    opened = facts.mode & _OTHERS_WRITE & ~given
+    opened = facts.mode & _OTHERS_WRITE & ~given  # nobody is to lose the right to write
     return given | (facts.mode if opened else facts.mode & stat.S_ISGID)
 
 

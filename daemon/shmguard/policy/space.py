@@ -25,6 +25,7 @@ _STEADY_SECONDS = 1.5  # a shorter rise is one allocation, and no pace
 _HYSTERESIS = 0.05
 _UNKNOWN_SHARE = 0.1  # of the usage
 TENSORS = "pytorch"
+JOBLIB_LOADED = "loky"  # joblib makes such a semaphore as it is imported
 GPU_FAMILIES = frozenset({TENSORS, "nccl", "cuda"})
 NOTABLE_SHARE = 0.25  # of a memory limit; below it, shared memory is not what fills the cgroup
 

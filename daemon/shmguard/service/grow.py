@@ -2,26 +2,28 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from math import inf
 
 from shmguard.act import remedies as act
 from shmguard.act.audit import Intent, Trail
 from shmguard.linux import cgroups, tree
+from shmguard.model import workloads
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Remedy
-from shmguard.model.records import Mount, MountId, Workload
+from shmguard.model.records import Mount, MountId, Process, Workload
 from shmguard.policy import grow as rules
 from shmguard.policy.space import GPU_FAMILIES
 from shmguard.service.node import Node
 from shmguard.service.remedies import Change, Rule
 from shmguard.watch import runtimes
 from shmguard.watch.ownership import Ownership
+from shmguard.watch.processes import Processes
 
 _MOST_TOLD = 4096
-_LOOKS_A_FILL = 8  # while a mount takes all that the node can spare
+_LOOKS_A_FILL = 8  # while a mount fills, or takes all that the node can spare
 
 _Life = tuple[MountId, Workload | None]  # before Linux 5.13, the next mount may get the same id
 
@@ -31,6 +33,19 @@ class _Followed:
     mount: Mount
     gauge: Gauge  # kept here, because a short job's is dropped before the next look
     size: int | None = None  # the default, or what shmguard gave it. 0 once someone has chosen one
+    was_lowered: bool = False
+    limits: dict[str | None, float] = field(default_factory=dict)  # of its makers, by container
+
+    def as_limited(self, makers: Iterable[Process]) -> Mount:
+        """Pages count against the container that writes them, also in a pod that has no limit."""
+        for maker in makers:
+            container = maker.workload.container if maker.workload else None
+            if container not in self.limits and Processes.alive([maker]):
+                found = cgroups.memory_limits(maker.pid)
+                own = (one.limit for one in found if workloads.place(one.cgroup))
+                self.limits[container] = min(own, default=inf)
+        limit = max(self.limits.values(), default=self.mount.memory_limit or inf)
+        return replace(self.mount, memory_limit=None if limit == inf else int(limit))
 
 
 class Grow(Rule):
@@ -72,12 +87,17 @@ class Grow(Rule):
         gauge.mark = inf if is_used or one.size == 0 else threshold
         if not one.size:
             return
-        space, room = replace(gauge.space, size=one.size), spare(mount.enclosed)
+        used, room = gauge.space.used, spare(mount.enclosed)
+        if is_needed:
+            mount = one.as_limited(who for _, who in (list(index.users.values()) if index else ()))
         if self.is_on and is_needed:
             self.look_again()  # the kernel sends no event as memory runs short
             if is_used:
-                gauge.mark = space.used + max(room // _LOOKS_A_FILL, threshold)
-        if growth := rules.plan(mount, space, gauge.highest, families, room, self.view.config):
+                gauge.mark = used + max(min(room, one.size) // _LOOKS_A_FILL, threshold // 4)
+        use = rules.Use(
+            one.size, used, gauge.highest, families, gauge.sparse.holes, one.was_lowered
+        )
+        if growth := rules.plan(mount, use, room, self.view.config):
             what = growth.in_words("raise", "lower")
             intent = Intent(Remedy.GROW, what, mount, size=growth.after)
             is_fault = is_needed and one.size == default
@@ -102,8 +122,9 @@ class Grow(Rule):
                 one.size = size if size == act.given_size(fd) else 0
             else:
                 is_done = act.make(trail, intent, partial(act.resize, growth, fd))
-                # A failure to lower it is tried again, because a neighbour's life is at stake.
-                one.size = tree.space(fd).size if is_done or growth.after < size else 0
+                # One that has been raised is never given up: a neighbour's life is at stake.
+                one.size = tree.space(fd).size if is_done or act.given_size(fd) else 0
+                one.was_lowered = growth.why == rules.SHORT
         self.look_again(0 if one.size != growth.before else None)
 
     def _tell_if_outgrown(self, one: _Followed) -> None:

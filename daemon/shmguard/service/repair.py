@@ -93,7 +93,7 @@ class Repair(Rule):
             actors = [watch.actors.popleft() for _ in range(len(watch.actors))]
             status = os.fstat(fd)
             facts = replace(seen, mode=stat.S_IMODE(status.st_mode))
-            mode = mode_to_restore(facts)
+            mode = mode_to_restore(facts, status.st_uid, status.st_gid)
             watch.due |= bool(mode or not watch.key)
             if mode and self._may_change(mount, fd):
                 # The others can only have changed its times.

@@ -22,6 +22,7 @@ from shmguard.watch.processes import Processes
 
 _MOST_SHARERS, _MOST_SIBLINGS = 4096, 256
 _RISING_SECONDS = 0.05  # a DataLoader can open its last 200 files in three times that
+_FEW_FILES = 16
 _COUNT_SECONDS = 3.0
 
 
@@ -30,6 +31,7 @@ class _Sharer:
     mount: Mount
     limits: tuple[int, int]  # on open files, as last read
     used: int = 0  # files and mappings, at the last count
+    files: int = 0  # on its mount then, or the fewest since
     was_raised: bool = False  # so a limit that it sets back stays
 
 
@@ -105,9 +107,12 @@ class Sharers(Rule):
     def _count(self) -> Iterator[tuple[tuple[Process, str], Incident]]:
         """Only where a mount has enough files to matter: each tensor is one, named or not."""
         config, gauges, counted = self.view.config, self.view.gauges, {}
+        near = {one.victims[0] for one in self._near.values()}
         for process, one in self._sharers.items():
             files = gauge.space.inodes_used if (gauge := gauges.get(one.mount.id)) else 0
-            if files >= rules.MANY_TENSORS:
+            one.files = min(one.files, files)
+            if files >= rules.MANY_TENSORS and (files > one.files + _FEW_FILES or process in near):
+                one.files = files
                 self._read_limits(process, one.mount)
                 counted[process.pid] = process, one, files
         most = limits.read_sysctls([rules.MAPPINGS] if counted else ()).get(rules.MAPPINGS, 0)
@@ -120,14 +125,15 @@ class Sharers(Rule):
         reading = timed_reads.MEMORY.each(count, counted, _COUNT_SECONDS)
         for pid, (opened, mapped) in reading.results.items():
             process, one, _ = counted[pid]
-            if opened + mapped > one.used:
+            if opened + mapped > one.used + _FEW_FILES // 4:
+                one.files = 0  # the mount's own count may not have been read again by then
                 self.look_again(_RISING_SECONDS)
             one.used = max(one.used, opened + mapped)
             if rules.is_near(
                 opened, one.limits[0], self._near.get((process, "open_files")), config
             ):
-                near = rules.near_open_files(process, one.mount, opened, one.limits, config)
-                yield (process, "open_files"), near
+                found = rules.near_open_files(process, one.mount, opened, one.limits, config)
+                yield (process, "open_files"), found
             if rules.is_near(mapped, most, self._near.get((process, "mappings")), config):
-                near = rules.near_mappings(process, one.mount, mapped, most, config)
-                yield (process, "mappings"), near
+                found = rules.near_mappings(process, one.mount, mapped, most, config)
+                yield (process, "mappings"), found

@@ -20,7 +20,7 @@ from shmguard.linux.fanotify import inode_in
 from shmguard.model.deletion import original_name
 from shmguard.model.families import OTHER, Families, Family
 from shmguard.model.records import HOST, Entry, Life, Mount, MountId, Process, Verdict
-from shmguard.policy.space import GPU_FAMILIES, TENSORS
+from shmguard.policy.space import GPU_FAMILIES, JOBLIB_LOADED, TENSORS
 from shmguard.policy.verdict import Unlink
 from shmguard.watch.activity import CREATED, RENAMED, Action, Activity
 from shmguard.watch.attaches import SHARED_MEMORY_FAMILIES
@@ -34,6 +34,7 @@ _USER_KEPT_SECONDS = 60.0
 _RESCAN_SECONDS = 600.0
 _MOST_USERS = 4096  # of one mount
 _MAKER_KEPT_SECONDS, _MOST_MAKERS = 5.0, 100_000
+_GROWS_BY = GPU_FAMILIES | {JOBLIB_LOADED}
 _BOTH = CREATE | DELETE
 _STEPS = (CREATE, MOVED_TO, MOVED_FROM, DELETE)
 
@@ -81,7 +82,7 @@ class Ledger:
         self.new_workload = False  # one has begun to use a mount
         self.new_families: set[str] = set()  # of the names that were made
         self.new_shared_memory = False  # a name was made that could be a Python SharedMemory
-        self.new_demand = False  # a mount has its first GPU job's segment, or a new sharer
+        self.new_demand = False  # a mount has a new sharer, or a family that `grow` goes by
         self._source, self._processes, self._quotas = source, processes, Quotas()
         self.grown: list[Directory] = []  # those with names for `Directory.take_new`
         self._unlinks: list[Unlink] = []
@@ -227,7 +228,7 @@ class Ledger:
             self.new_shared_memory = True
 
     def _note_families(self, index: NameIndex, families: set[str]) -> None:
-        self.new_demand |= not GPU_FAMILIES.isdisjoint(families - index.families)
+        self.new_demand |= not _GROWS_BY.isdisjoint(families - index.families)
         index.families |= families
 
     def _overflowed(self) -> None:

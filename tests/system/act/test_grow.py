@@ -86,6 +86,24 @@ def test_the_second_step_comes_with_a_need_also_after_a_restart(box):
     assert chooser.shm_size == FIRST
 
 
+def test_the_second_step_goes_by_the_limit_of_the_container_that_needs_it(box):
+    uid, in_sidecar = pod(1)
+    sandbox = f"/run/containerd/sandboxes/{'1' * 64}/shm"
+    box.sh(f"mount --mkdir {DEFAULT} {sandbox}")
+    Daemon(box, path=None, config={"remedies": {"grow": True, "grow_start": "100M"}})
+    sidecar = Puppet(box, prefix=bound_shm(sandbox), cgroup=in_sidecar)
+    wait_for(lambda: sidecar.shm_size == 100 * MIB)
+    in_worker = f"kubepods/besteffort/pod{uid}/{'2' * 64}"
+    limited = MemoryCgroup(box, in_worker, 400 * MIB)
+    Puppet(
+        box,
+        "hold('torch_1_70001')",
+        prefix=(*limited.prefix, *bound_shm(sandbox)),
+        cgroup=in_worker,
+    )
+    assert wait_for(lambda: sidecar.shm_size - 100 * MIB) == 100 * MIB
+
+
 def test_leakers_get_only_what_their_node_can_spare_and_less_as_it_fills(box):
     node = MemoryCgroup(box, "node", 1000 * MIB)
     daemon = Daemon(box, path=None, config={"remedies": {"grow": True}})
@@ -216,7 +234,7 @@ def test_the_unit_grows_and_repairs(node):
     scope = ("systemd-run", "--quiet", "--scope", f"--unit=docker-{'1' * 64}.scope")
     container = Puppet(node, prefix=(*scope, *private_shm()))
     wait_for(lambda: container.shm_size == FIRST, what=lambda: shmguard.output)
-    container.do(f"os.chown('/dev/shm', {BOB}, {BOB}); os.chmod('/dev/shm', 0o700)")
+    container.do(f"os.chown('/dev/shm', {BOB}, {BOB}); os.chmod('/dev/shm', 0o755)")
     node.run("chmod", "755", "/dev/shm")
     wait_for(lambda: shmguard.metric("shmguard_remedies_total", remedy="repair") == 2)
     assert container.shm_mode == 0o1777

@@ -12,7 +12,7 @@ from support.waiting import wait_for
 
 RAISE = {"remedies": {"raise_limits": True}}
 DEFAULTS = {"kernel/shmmni": 4096, "kernel/msgmax": 8192, "fs/mqueue/msg_max": 10}
-RAISED = {"kernel/shmmni": 32768, "kernel/msgmax": 65536, "fs/mqueue/msg_max": 1024}
+RAISED = {"kernel/shmmni": 32768, "kernel/msgmax": 65536, "fs/mqueue/msg_max": 96}
 SEGMENTS = "sum(libc.shmget(0, 4096, 0o1600) >= 0 for _ in range(%d))"
 
 

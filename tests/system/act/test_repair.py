@@ -119,7 +119,7 @@ def test_a_workloads_own_mount_is_repaired_and_nothing_that_a_user_binds_there(b
 
     job = Puppet(box, prefix=private_shm(), cgroup=slurm(4))
     wait_for(lambda: daemon.metric("shmguard_mount_size_bytes", scope="slurm:4"))
-    job.do(f"os.chown('/dev/shm', {BOB}, {BOB}); os.chmod('/dev/shm', 0o700)")
+    job.do(f"os.chown('/dev/shm', {BOB}, {BOB}); os.chmod('/dev/shm', 0o755)")
     wait_for(lambda: job.shm_mode == 0o1777)
     assert [one.shm_mode for one in left] == [0o755] * len(left)
 
@@ -127,6 +127,8 @@ def test_a_workloads_own_mount_is_repaired_and_nothing_that_a_user_binds_there(b
     chosen = Puppet(box, prefix=private_shm(closed), cgroup=docker(5))
     wait_for(lambda: left[-1].shm_mode == 0o1777)
     wait_for(lambda: (f"container:{'5' * 12}", "mode_denies") in active(daemon))
+    job.do("os.chmod('/dev/shm', 0o700)")  # as PostgreSQL wants its data directory
     chosen.do("os.chmod('/dev/shm', 0o500)")
     wait_for(lambda: chosen.shm_mode == 0o755)
+    assert job.shm_mode == 0o700
     assert [one.shm_mode for one in left[:-1]] == [0o755] * 3

@@ -237,7 +237,7 @@ def test_undersized_needs_a_container_the_default_size_and_a_sign(box):
 
     wait_for(lambda: len(scopes(daemon)) == 6)
     wait_for(lambda: len(daemon.incidents("undersized")) >= 2)
-    found = {incident["scope"]: incident for incident in daemon.incidents()}
+    found = {incident["scope"]: incident for incident in daemon.incidents("undersized")}
     assert found.keys() == {f"pod:{POD}", "container:444444444444"}
     assert "emptyDir with medium: Memory and sizeLimit: 1Gi" in found[f"pod:{POD}"]["advice"]
     assert "uses a GPU" in found["container:444444444444"]["message"]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -19,8 +20,9 @@ def private(runtime="docker", name="container:a", **fields):
     return replace(HOSTS, scope=name, workload=Workload(name, runtime=runtime), **fields)
 
 
-def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, **settings):
-    growth = grow.plan(mount, Space(size, used, 0, 0), used, made, spare, Config(**settings))
+def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, use=None, **settings):
+    use = grow.Use(size, used, used, made, **use or {})
+    growth = grow.plan(mount, use, spare, Config(**settings))
     return growth and growth.after
 
 
@@ -73,6 +75,24 @@ def test_the_second_step_waits_while_a_program_may_have_yet_to_choose(made, used
 )
 def test_the_ceiling_follows_the_nodes_free_memory(used, spare, after):
     assert planned(private(), 50 * GIB, used=used, spare=spare) == after
+
+
+def test_an_idle_mount_is_lowered_at_once_and_raised_again_only_as_it_fills():
+    assert planned(private(), 50 * GIB, made={"pytorch"}, spare=0) == 64 * MIB
+    again = partial(planned, private(), 8 * GIB, made={"pytorch"}, use={"was_lowered": True})
+    assert again(used=GIB) is None
+    assert again(used=2 * GIB) == 51 * GIB
+
+
+@pytest.mark.parametrize(("holes", "after"), [(15 * GIB, 17 * GIB + 64 * MIB), (GIB**2, 10 * GIB)])
+def test_room_that_is_mapped_stays_if_the_node_has_it(holes, after):
+    assert planned(private(), 50 * GIB, used=2 * GIB, spare=18 * GIB, use={"holes": holes}) == after
+
+
+def test_joblib_that_comes_after_a_small_dataloader_still_sees_a_small_mount():
+    late = partial(planned, private(memory_limit=3900 * MIB), 1950 * MIB, made={"pytorch", "loky"})
+    assert late() == 1800 * MIB
+    assert late(used=65 * MIB) is late(grow_start=1.0) is None
 
 
 def test_a_lower_limit_shrinks_no_running_mount():
@@ -174,6 +194,7 @@ def test_only_a_writable_tmpfs_is_repaired(mount, facts):
         (0o1777, 0o1777, None, None),
         (0o1777, 0o755, 0o1777, 0o1777),
         (0o1777, 0o1770, 0o1777, 0o1777),
+        (0o1777, 0o1733, None, None),
         (0o1777, 0o777, 0o1777, None),
         (0o1777, 0o3777, None, None),
         (0o1777, 0o2755, 0o3777, 0o3777),
@@ -192,6 +213,22 @@ def test_the_mode_that_is_put_back(given, mode, on_host, in_container):
     for mount, wanted in ((HOSTS, on_host), (private(), in_container)):
         facts = MountFacts(mount.path, replace(mount, first_mode=given), mode, filesystem="tmpfs")
         assert mounts.mode_to_restore(facts) == wanted
+
+
+@pytest.mark.parametrize(
+    ("mount", "mode", "ids", "wanted"),
+    [
+        (private(), 0o700, (999, 0), None),
+        (private(), 0o755, (999, 0), 0o1777),
+        (private(), 0o700, (0, 0), 0o1777),
+        (HOSTS, 0o700, (999, 0), 0o1777),
+        (HOSTS, 0o1770, (0, 50), None),
+        (replace(HOSTS, path="/run/ram", first_mode=0o700), 0o700, (999, 0), None),
+    ],
+)
+def test_a_mount_that_was_given_to_a_user_or_a_group_stays_theirs(mount, mode, ids, wanted):
+    facts = MountFacts(mount.path, mount, mode, filesystem="tmpfs")
+    assert mounts.mode_to_restore(facts, *ids) == wanted
 
 
 def test_repairs_stop_in_a_contest_and_resume_after_a_calm():
