@@ -23,7 +23,9 @@ It also names whoever else removes a segment, accounts for every byte of
 /dev/shm, and reports to the journal and to Prometheus.
 
 Installing this package turns logind's RemoveIPC off, and serves metrics on
-port 10077 of all addresses. Removing it undoes both.
+port 10077 of all addresses. Removing it undoes both. A first install also
+turns on two remedies: one raises a container's default /dev/shm of 64 MiB,
+and one puts back the mode that a mount was given. An upgrade does not.
 """
 
 COPIES = {

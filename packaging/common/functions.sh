@@ -24,6 +24,24 @@ remove_bytecode() {
     find /usr/lib/shmguard -name __pycache__ -prune -exec rm -rf {} +
 }
 
+# Not in config.yaml, which an upgrade replaces if nobody has edited it. A node that has the state
+# directory has run shmguard before, from pip or a package that was removed, and keeps its behaviour.
+turn_remedies_on_if_new() {
+    [ -e /var/lib/shmguard ] || [ -e /etc/shmguard/installed.yaml ] ||
+        install -m 644 /usr/lib/shmguard/shmguard/data/installed.yaml /etc/shmguard/
+}
+
+# With True it asks the daemon, and with False it reads the files. If those are bad, it says nothing.
+say_remedies() {
+    /usr/lib/shmguard/interpreter -I -c "
+import sys, textwrap
+sys.path.insert(0, '/usr/lib/shmguard')
+from shmguard.commands.install import remedies
+*states, how = remedies(running=$1)
+print(*('shmguard: ' + state for state in states), textwrap.fill(how, 90), sep='\n')
+" 2>/dev/null
+}
+
 how_to_turn_off() {
     echo "To turn it off until reboot: shmguard guard off"
     echo "To keep it off, also set guard.mode: observe in /etc/shmguard/config.yaml,"
@@ -36,6 +54,7 @@ start_service() {
     if ! systemd_runs_here; then
         echo "shmguard: systemd is not running here. The service and its guard start at boot."
         how_to_turn_off
+        say_remedies False || true
         return
     fi
     systemd-tmpfiles --create shmguard.conf || true
@@ -56,6 +75,7 @@ start_service() {
     unknown*) echo "shmguard: cannot tell whether the guard protects:${state#*:}" ;;
     off*) echo "shmguard: the guard is off:${state#*:} To turn it on until reboot: shmguard guard on" ;;
     esac
+    say_remedies True || say_remedies False || true
 }
 
 end_guard() {

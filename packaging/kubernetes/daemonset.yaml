@@ -30,10 +30,12 @@ data:
       events: false
     remedies:
       exclude: []
-      grow: false
+      grow: false # set to true, to raise a pod's /dev/shm from its default 64 MiB
       grow_limit: 50%
+      grow_start: auto
+      raise_limits: false
       reclaim: false
-      repair: false
+      repair: false # set to true, to put back the mode that a mount was given
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -51,7 +53,7 @@ spec:
       labels: {app.kubernetes.io/name: shmguard}
       annotations:
         # The pods restart when this changes.
-        checksum/config: "82d04bf70ec314dd"
+        checksum/config: "d637344729b52c4e"
     spec:
       hostPID: true # every process, and through them every pod's /dev/shm
       hostIPC: true # the node's SysV segments

@@ -42,6 +42,8 @@ remove_bytecode
 make_bytecode
 journalctl --update-catalog || true
 if [ "$1" = 1 ]; then
+    # A removal leaves this file with the history, so that a later install behaves as this one.
+    turn_remedies_on_if_new
     systemctl --quiet enable shmguard.service || true
     start_service systemctl restart
 else

@@ -18,8 +18,12 @@ def build(directory, kind="deb", *options):
 
 
 def install(host, package):
-    """A .deb. It replaces an earlier one, and its config."""
+    """A .deb. It replaces an earlier one, and its config.
+
+    As on a node that has run shmguard before, no remedy is on until the test sets it.
+    """
     script = """
+    mkdir -p -m 700 /var/lib/shmguard
     cat > /tmp/shmguard.deb
     dpkg --force-confnew --force-confask --force-confmiss --install /tmp/shmguard.deb
     """

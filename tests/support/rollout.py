@@ -1,6 +1,7 @@
 """What must hold on a node through a package's install, upgrade and removal."""
 
 import contextlib
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from support.host import ALICE
 from support.waiting import wait_for
 
 CONFIG = "/etc/shmguard/config.yaml"
+INSTALLED = "/etc/shmguard/installed.yaml"
 UNIT = "shmguard.service"
 SECONDS = 240
 
@@ -41,6 +43,16 @@ def typed(node, commands):
 
 def install_release_with_pip(node, python=SYSTEM_PYTHON):
     node.sh(RELEASE_IN_VENV, env={"PYTHON": python}, timeout=SECONDS)
+
+
+def assert_remedies(node, said, *on):
+    """Of grow and repair, just these are on: in what an install said, and in the daemon."""
+    expected = {name: name in on for name in ("grow", "repair")}
+    told = re.findall(r"remedies\.(\w+), which .*, is (on|off)\.", said)
+    assert {name: state == "on" for name, state in told} == expected, said
+    assert "To turn one off" in said
+    labels = {f"remedies_{name}": str(value).lower() for name, value in expected.items()}
+    wait_for(lambda: Service(node).metric("shmguard_config_info", **labels), what=str(labels))
 
 
 def assert_it_guards(node, *, systemd_python):

@@ -10,7 +10,8 @@ MIB = 1 << 20
 
 
 def assert_finds_a_pod(shmguard, kubernetes, size=64 * MIB):
-    main = container("work", "map", "data", 3, "hold", resources={"limits": {"memory": "256Mi"}})
+    limits = {"limits": {"memory": "256Mi"}}
+    main = container("work", "map", "torch_1_2_3", 3, "hold", resources=limits)
     pod = kubernetes.start_pod("trainer", main, namespace="ml")
     pod.wait_for_output("ready")
     shmguard.wait_for(lambda: shmguard.wait_for_mount(pod.scope) == size, f"a size of {size}")
@@ -29,6 +30,9 @@ def test_the_unit_finds_a_pods_mount_and_name(kubernetes, shmguard):
 def test_the_manuals_helm_commands_give_a_daemonset_that_grows_and_deletes(vm, kubernetes, release):
     assert "successfully rolled out" in release.printed
     assert release.metric("shmguard_build_info", backend="fanotify") == 1
+    for printed in (release.printed, release.upgrade()):  # its values name neither remedy
+        assert printed.count(", is on.") == 2
+    assert release.metric("shmguard_config_info", remedies_grow="true", remedies_repair="true") == 1
     vm.start_job("work", "map", "psm_0123abcd", 1, uid=ALICE)
     assert_finds_a_pod(release, kubernetes, size=128 * MIB)  # half its memory limit
     assert release.cli_json("status")["blind_spots"] == []

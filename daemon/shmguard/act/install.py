@@ -18,10 +18,11 @@ from pathlib import Path
 from shmguard import config
 from shmguard.act import files, guard
 from shmguard.act.audit import Trail
+from shmguard.config import sources
 from shmguard.errors import ShmguardError
 from shmguard.linux.programs import run
 from shmguard.logind.bus import ask_logind
-from shmguard.paths import RUN_DIR
+from shmguard.paths import RUN_DIR, SERVICE_STATE_DIR
 from shmguard.policy.guard import decide
 
 SERVICE = "shmguard.service"
@@ -30,6 +31,7 @@ RESUME_UNIT = UNIT.with_name("shmguard-resume.service")
 TMPFILES = Path("/etc/tmpfiles.d/shmguard.conf")
 CATALOG = Path("/usr/local/lib/systemd/catalog/shmguard.catalog")
 CONFIG = config.DEFAULT_FILE
+INSTALLED = CONFIG.with_name(sources.INSTALLED)
 HEADER = "# Written by `shmguard install`, which overwrites any edit.\n"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -199,6 +201,9 @@ def installation(*, trust: bool) -> list[Step]:
     changed = {path: content for path, content in wanted.items() if files.read(path) != content}
     if not os.path.lexists(CONFIG):
         changed[CONFIG] = _packaged("config.yaml")
+    if not any(map(os.path.lexists, (INSTALLED, UNIT, SERVICE_STATE_DIR))):  # it has never run here
+        # Before the unit, or an install that was cut short would pass for an earlier one.
+        changed = {INSTALLED: _packaged(INSTALLED.name), **changed}
     steps = [Step(f"Write {to}.", partial(files.write, to, text)) for to, text in changed.items()]
     if changed or _unit_property("ActiveState") != "active" or _runs_older_code():
         steps += [

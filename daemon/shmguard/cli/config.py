@@ -28,7 +28,8 @@ from shmguard.errors import ShmguardError
 def command(candidate: Path | None, place: Path | None, as_json: bool) -> None:
     """Check the configuration, and show every setting.
 
-    It reads the file and config.d/*.yaml beside it, and checks the TLS files too. The output is a
+    It reads the file and config.d/*.yaml beside it, and checks the TLS files too. Before the
+    default file, it reads the installed.yaml that a first install wrote. The output is a
     valid configuration file. A comment says where each value is from; one with none is a default.
     With --json, durations are in seconds, sizes in bytes, and percentages are fractions.
 

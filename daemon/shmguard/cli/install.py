@@ -19,8 +19,9 @@ dry_run = click.option("--dry-run", is_flag=True, help="Show the steps, and chan
 def command(dry_run: bool, trust_owner: bool) -> None:
     """Set up a pip or pipx install as a service, with the guard on.
 
-    It writes the unit, the journal catalog and, if there is none, the configuration. Run it again
-    after an upgrade. The packages do not need it.
+    It writes the unit, the journal catalog and, if there is none, the configuration. A first
+    install also turns on the remedies grow and repair. Run it again after an upgrade, which changes
+    no setting. The packages do not need it.
 
     \b
     Examples:

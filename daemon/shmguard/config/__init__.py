@@ -356,12 +356,11 @@ def _combine(contents: Iterable[tuple[Path, bytes]]) -> Config:
 def read(
     path: Path | None, candidate: sources.Candidate | None = None
 ) -> Iterator[tuple[Path, bytes]]:
-    """The main file and its drop-ins. Only the default one may be missing."""
-    return sources.read(path or DEFAULT_FILE, candidate, optional=not path)
+    return sources.read(path, DEFAULT_FILE, candidate)
 
 
 def load(path: Path | None, candidate: sources.Candidate | None = None) -> Config:
-    """Reads `path`, or the default file if there is one, and then the drop-ins beside it."""
+    """Reads `path`, or the default file if there is one, and the files that go with it."""
     return _combine(read(path, candidate))
 
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from shmguard import config
+from shmguard.config.sources import INSTALLED
 from shmguard.config.writing import to_yaml
 from shmguard.errors import ShmguardError
 
@@ -45,10 +46,13 @@ def load_current(config_file: Path | None, *state_dirs: Path) -> config.Config:
     """The files themselves. One that has vanished is an error, or leaks.keep would go with it."""
     loaded = config.load(config_file)
     if not config_file and not os.path.lexists(config.DEFAULT_FILE):
+        # What is left if the site sets nothing. A `grow: false` that vanished is a change from it.
+        installed = config.DEFAULT_FILE.with_name(INSTALLED)
+        bare = config.parse(dict(config.read(None)).get(installed, b""), installed)
         for state_dir in state_dirs:
             saved = load(state_dir, None)
-            was_set = saved and saved != config.Config()
-            if was_set and (not loaded.origins or _needs_the_file(state_dir)):
+            was_set = saved and saved != bare
+            if was_set and (loaded.origins == bare.origins or _needs_the_file(state_dir)):
                 raise ShmguardError(
                     f"{config.DEFAULT_FILE} is missing. "
                     "To use the defaults, leave an empty file there"

@@ -1,4 +1,4 @@
-"""Which files make up the configuration: the main one, then those in `config.d` beside it."""
+"""The configuration's files, in order: a first install's, the main one, and `config.d`."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from shmguard import text
 from shmguard.errors import ShmguardError
 
 MAX_BYTES = 256 * 1024  # of all files together
+INSTALLED = "installed.yaml"
 
 
 class Origin(NamedTuple):
@@ -55,8 +56,11 @@ def ignored(main: Path) -> list[Path]:
     return [path for path in _entries(main) if not _is_drop_in(path)]
 
 
-def _files(main: Path, candidate: Candidate | None, *, optional: bool) -> list[Path]:
-    first = [] if optional and _is_absent(main) else [main]
+def _files(named: Path | None, default: Path, candidate: Candidate | None) -> list[Path]:
+    main, installed = named or default, default.with_name(INSTALLED)
+    # Only the node's own, or anyone could put one beside a `--config /tmp/trial.yaml`.
+    is_read = os.path.abspath(main) == str(default) and not _is_absent(installed)
+    first = [main] if named or not _is_absent(main) else []
     drop_ins = {path.name: path for path in _entries(main) if _is_drop_in(path)}
     if candidate:
         place, directory = candidate.place, _directory(main)
@@ -67,7 +71,7 @@ def _files(main: Path, candidate: Candidate | None, *, optional: bool) -> list[P
             first = [candidate.file]
         else:
             raise ShmguardError(f"{place} would not be read: expected {main} or {directory}/*.yaml")
-    return first + [drop_ins[name] for name in sorted(drop_ins)]
+    return [installed] * is_read + first + [drop_ins[name] for name in sorted(drop_ins)]
 
 
 def _is_absent(path: Path) -> bool:
@@ -80,11 +84,11 @@ def _is_absent(path: Path) -> bool:
 
 
 def read(
-    main: Path, candidate: Candidate | None, *, optional: bool
+    named: Path | None, default: Path, candidate: Candidate | None
 ) -> Iterator[tuple[Path, bytes]]:
-    """Each file and its content, in order. With `optional`, the main one need not exist."""
+    """Each file and its content, in order. The main one must exist only if it was named."""
     room = MAX_BYTES
-    for file in _files(main, candidate, optional=optional):
+    for file in _files(named, default, candidate):
         try:
             with file.open("rb") as stream:
                 content = stream.read(room + 1)

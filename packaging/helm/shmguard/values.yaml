@@ -6,11 +6,15 @@ image:
 
 # The config's `remedies`. While one is off, incidents say what it would have done.
 remedies:
-  grow: false # raise a pod's /dev/shm from its default 64 MiB
-  grow_limit: 50% # of the pod's memory limit, or of RAM where it has none; or a size
-  repair: false # put a mount's mode back to 1777
-  reclaim: false # when space runs short, remove ended jobs' leftovers without the wait
-  exclude: [] # pods to leave alone, such as ["kube-system/*"]
+  # Unless you set these two to true or false, a new release has them on and an upgrade keeps what
+  # the release had. `helm template` and Argo CD cannot tell which it is, and leave them off.
+  grow: null # raise a pod's /dev/shm from its default 64 MiB
+  repair: null # put back the mode that a mount was given
+  grow_limit: 50% # of the pod's memory limit, or of free memory where it has none; or a size
+  grow_start: auto # how much of that it gets before it shows a need; or a size or a percentage
+  reclaim: false # remove a job's leftovers as soon as it has ended
+  raise_limits: false # raise default limits on open files, mappings, SysV and queues
+  exclude: [] # pods to leave alone, such as ["kube-system/*"], or "host"
 
 # Tell each pod of its incidents, for `kubectl describe pod`. This adds a service account that may
 # only create Events.

@@ -59,5 +59,11 @@ class Release(DaemonSet):
         vm.run(*CTR, "images", "tag", "--force", container_images.SHMGUARD, image)
         self.printed = vm.sh(f"cd {CLONE}; {install}").stdout
 
+    def upgrade(self):
+        """The manual's command again. Returns what it printed."""
+        _, install = examples("kubernetes.md", "Install", "sh")
+        (command,) = (line for line in install.splitlines() if line.startswith("helm"))
+        return self.host.sh(f"cd {CLONE}; {command}").stdout
+
     def uninstall(self):
         self.host.sh(*examples("kubernetes.md", "Change and remove", "sh"))

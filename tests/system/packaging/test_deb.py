@@ -22,7 +22,7 @@ from support.daemon import Service
 from support.guarding import keep, one_of_each
 from support.host import ALICE, job
 from support.package import documented
-from support.rollout import CONFIG, never_unguarded, typed
+from support.rollout import CONFIG, INSTALLED, assert_remedies, never_unguarded, typed
 from support.waiting import wait_for
 
 NEWER = f"{shmguard.__version__}+1"
@@ -124,6 +124,7 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     assert not node.path("/usr/lib/python3/dist-packages/shmguard").exists()
     assert "the guard is on" in said
     assert "shmguard guard off" in said
+    assert_remedies(node, said)
     assert_the_job_survives_a_logout()
     (saved, *_) = service.cli_json("events", "--kind", "purge_prevented")
     assert "What to do" in node.run("journalctl", "-x", "SHMGUARD_KIND=purge_prevented").stdout
@@ -151,7 +152,9 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     assert node.read(CONFIG) == "guard: ["
 
     service.write_config(edited)
-    assert "the guard is on" in apt(node, "install", deb("/mnt"))
+    said = apt(node, "install", deb("/mnt"))
+    assert "the guard is on" in said
+    assert_remedies(node, said)
     assert saved["id"] in [incident["id"] for incident in service.cli_json("events")]
     service.cli("fix", "--only=removeipc", "--apply", check=True)
     apt(node, "purge", "shmguard")
@@ -160,6 +163,34 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     assert left.stdout.split() == [str(PERMANENT)]
     assert not node.remove_ipc()
     assert node.unit_property("systemd-logind", "MainPID") == logind
+
+
+def test_only_a_first_install_turns_remedies_on_and_the_sites_word_wins(debs, make_node):
+    node = make_node("operator", binds={**rollout.binds(debs / "now"), "/mnt": debs})
+
+    def dpkg(*arguments):
+        return node.run("dpkg", "--force-confold", *arguments, timeout=180).stdout
+
+    # dpkg replaces a config that nobody has edited. Without its history too, the node is not new.
+    dpkg("--install", "--recursive", "/opt/release/dist")
+    node.sh("systemctl stop shmguard; rm -r /var/lib/shmguard")
+    assert_remedies(node, dpkg("--install", deb("/mnt")))
+    dpkg("--purge", "shmguard")
+
+    node.write(CONFIG, "remedies: {grow: false}\n")  # as Ansible may, before the package
+    assert_remedies(node, dpkg("--install", deb("/mnt")), "repair")
+    assert (
+        f"# from {INSTALLED}, line 5\n  repair: true"
+        in node.sh("shmguard config", uid=ALICE).stdout
+    )
+    node.write(CONFIG, "")
+    dpkg("--remove", "shmguard")
+    assert_remedies(node, dpkg("--install", deb("/mnt")), "grow", "repair")
+    node.write(CONFIG, "remedies: {grow: false, repair: flase}\n")  # so the saved settings stay
+    said = dpkg("--install", f"/mnt/newer/shmguard_{NEWER}_all.deb")
+    assert_remedies(node, said, "grow", "repair")
+    dpkg("--purge", "shmguard")
+    rollout.assert_it_is_gone(node)
 
 
 def test_with_no_library_of_debians_from_a_refusal_to_a_removal_with_a_pending_edit(
@@ -204,3 +235,4 @@ def test_it_installs_into_an_image_with_no_systemd_running(debs):
         shutil.copy(deb(debs), f"{layer}/shmguard.deb")
         said = images.run_in_layer(layer, images.layers("base"), "sh", "-ec", script)
     assert "start at boot" in said
+    assert said.count(", is on.") == 2

@@ -21,7 +21,9 @@ def follow_the_manual(node, kind, dist):
     if kind == "rpm":
         register_with_rpm(node, "python3 = 3.9.18", "python3.11")
 
-    assert "the guard is on" in typed(node, install)
+    said = typed(node, install)
+    assert "the guard is on" in said
+    rollout.assert_remedies(node, said, "grow", "repair")
     assert "protecting" in typed(node, documented("Check the guard"))
     typed(node, documented("Turn on the alerts"))
     typed(node, documented("See one fire", "systemd-run"))

@@ -1,6 +1,7 @@
-"""What the chart renders. tests/vm/test_kubernetes.py installs it."""
+"""What the chart renders, and what an upgrade keeps. tests/vm/test_kubernetes.py runs its pod."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import yaml
 
 from shmguard import __version__, config
 from support import conda, helm
+from support.api_server import ApiServer
 from support.cache import CHECKOUT, quietly
 from support.manual import examples
 from support.prometheus import RULES
+from support.releases import RELEASES
+from support.revision import files_of
 
 pytestmark = pytest.mark.skipif(not conda.available(), reason="needs micromamba, for Helm")
 
@@ -35,7 +39,7 @@ def test_the_plain_manifests_are_up_to_date():
         assert path.read_text() == content, "edit the chart, and run `make generate`"
 
 
-def test_by_default_it_changes_nothing_and_needs_no_operator():
+def test_without_a_cluster_it_changes_nothing_and_needs_no_operator():
     objects = render()
     assert objects.keys() == {"ConfigMap", "DaemonSet", "ResourceQuota"}
     assert settings(objects) == config.Config()
@@ -62,7 +66,7 @@ def test_packaged_with_the_manuals_values_it_has_the_shipped_rules_and_dashboard
     assert dashboard["metadata"]["labels"] == {"grafana_dashboard": "1"}
     for kind in ("PodMonitor", "PrometheusRule"):
         assert objects[kind]["metadata"]["labels"] == {"release": "kube-prometheus-stack"}
-    assert settings(objects) == config.Config(grow=True, repair=True, reclaim=True, pod_events=True)
+    assert settings(objects) == config.Config(reclaim=True, pod_events=True)
 
 
 def test_the_runbooks_address_becomes_the_rule_that_the_manual_shows():
@@ -77,11 +81,15 @@ def test_other_values_reach_their_places():
         "--namespace=ops",
         "--set=image.repository=a/b,image.tag=v2,image.pullSecrets={key},podEvents.enabled=true",
         "--set=remedies.grow_limit=8G,remedies.exclude={kube-system/*},nodeSelector.gpu=h100",
+        "--set=remedies.grow=true,remedies.grow_start=2G,remedies.raise_limits=true",
         "--set=stateHostPath=/srv/state",
         '--set-json=config={"space": {"warning": "85%"}, "history.max_size": 134217728}',
     )
     assert settings(objects) == config.Config(
+        grow=True,
         grow_limit=8 << 30,
+        grow_start=2 << 30,
+        raise_limits=True,
         remedies_exclude=("kube-system/*",),
         pod_events=True,
         space_warning=0.85,
@@ -99,13 +107,56 @@ def test_other_values_reach_their_places():
     assert pod(objects)["metadata"]["annotations"] != pod(render())["metadata"]["annotations"]
 
 
-@pytest.mark.parametrize("value", ["remedies.reclaim", "config.leaks.reap", r"config.leaks\.reap"])
-def test_the_pod_gets_the_rights_to_delete_only_when_it_is_to(value):
+TO_DELETE = {"DAC_OVERRIDE", "LEASE", "IPC_OWNER"}
+
+
+@pytest.mark.parametrize(
+    ("value", "needed"),
+    [
+        ("remedies.reclaim", TO_DELETE),
+        ("config.leaks.reap", TO_DELETE),
+        (r"config.leaks\.reap", TO_DELETE),
+        ("remedies.raise_limits", {"SETUID", "SETGID"}),
+    ],
+)
+def test_the_pod_gets_further_rights_only_when_it_needs_them(value, needed):
     def rights(setting):
         (container,) = pod(render(f"--set={value}={setting}"))["spec"]["containers"]
         return set(container["securityContext"]["capabilities"]["add"])
 
-    assert rights("true") - rights("false") == {"DAC_OVERRIDE", "LEASE", "IPC_OWNER"}
+    assert rights("true") - rights("false") == needed
+
+
+def test_a_new_release_has_grow_and_repair_on_and_an_upgrade_keeps_what_it_had(sandbox):
+    cluster, both = ApiServer(sandbox), {"grow", "repair"}
+    old_chart = files_of(RELEASES[-1]) / "packaging/helm/shmguard"
+
+    def turned_on(*options, chart=helm.CHART):
+        notes = cluster.helm("upgrade", "--install", "shmguard", chart, *options)
+        made = json.loads(cluster.kubectl("get", "configmap/shmguard", "--output=json"))
+        on = {name for name in both if getattr(settings({"ConfigMap": made}), name)}
+        assert chart == old_chart or set(re.findall(r"remedies\.(\w+).* is on\.", notes)) == on
+        return on
+
+    def assert_upgrades_keep(expected, *first, chart):
+        for option in ([], ["--reuse-values"], ["--reset-values"], ["--reset-then-reuse-values"]):
+            assert turned_on("--create-namespace", *first, chart=chart) == expected
+            assert turned_on(*option) == expected, option
+            cluster.helm("uninstall", "shmguard")
+
+    assert_upgrades_keep(both, chart=helm.CHART)
+    assert_upgrades_keep(set(), chart=old_chart)
+    assert_upgrades_keep({"repair"}, "--set=remedies.repair=true", chart=old_chart)
+
+    assert turned_on("--set=remedies.grow=false") == {"repair"}
+    assert turned_on("--reset-values") == {"repair"}
+    assert turned_on("--set=remedies.grow=true,remedies.repair=false") == {"grow"}
+    cluster.helm("uninstall", "shmguard")
+
+    cluster.kubectl(
+        "apply", "--server-side", "-f", CHECKOUT / "packaging/kubernetes/daemonset.yaml"
+    )
+    assert turned_on("--take-ownership", "--force-conflicts") == set()
 
 
 @pytest.mark.parametrize(
@@ -113,6 +164,8 @@ def test_the_pod_gets_the_rights_to_delete_only_when_it_is_to(value):
     [
         ("remedies.gorw=true", "gorw"),
         ("remedies.grow_limit=half", "grow_limit"),
+        ("remedies.grow_start=some", "grow_start"),
+        ("remedies.grow=off", "grow"),
         ("podmonitor.enabled=true", "podmonitor"),
         ("config.remedies.grow=true", "use the values remedies and podEvents"),
         ("config.guard.mode=protect", "Install the package on the node"),

@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 from shmguard.act.guard import DROP_IN
-from shmguard.act.install import CATALOG, CONFIG, TMPFILES, UNIT
+from shmguard.act.install import CATALOG, CONFIG, INSTALLED, TMPFILES, UNIT
 from support.cache import CHECKOUT
 from support.daemon import Service
 from support.host import ALICE, BOB
+from support.rollout import assert_remedies
 from support.waiting import wait_for
 
 VENV = "/opt/100% mine"  # systemd reads both the percent sign and the space
@@ -35,7 +36,8 @@ def service(node):
 
 
 def installed(node):
-    return [path for path in (UNIT, TMPFILES, CATALOG, CONFIG) if node.path(path).exists()]
+    written = (UNIT, TMPFILES, CATALOG, CONFIG, INSTALLED)
+    return [path for path in written if node.path(path).exists()]
 
 
 def test_install_upgrade_and_uninstall(node, service):
@@ -48,6 +50,7 @@ def test_install_upgrade_and_uninstall(node, service):
     assert said.startswith(planned.replace("Would do", "Done"))
     assert "The guard is on" in said
     assert "shmguard guard off" in said
+    assert_remedies(node, said, "grow", "repair")
     assert service.systemctl("is-enabled") == "enabled\n"
     assert PROGRAM in node.read(f"/proc/{service.pid}/cmdline")
     assert service.cli_json("guard", uid=ALICE)["state"] == "protecting"
@@ -75,7 +78,7 @@ def test_install_upgrade_and_uninstall(node, service):
 
     assert node.remove_ipc()
     assert service.pid == 0
-    assert installed(node) == [CONFIG]
+    assert installed(node) == [CONFIG, INSTALLED]
     ended = wait_for(lambda: node.journal("SHMGUARD_KIND=guard_changed")[1:])[-1]
     assert "from protecting to off" in ended["MESSAGE"]
     assert ended["SHMGUARD_REQUESTED_BY"].startswith("root")
@@ -91,6 +94,20 @@ def test_install_upgrade_and_uninstall(node, service):
     assert not node.path(DROP_IN).exists()
     assert not node.remove_ipc()
     assert "The guard is on" in service.cli("install", check=True).stdout
+
+
+def test_a_node_that_has_run_shmguard_keeps_its_remedies_off(node, service):
+    def install():
+        return service.cli("install", check=True).stdout
+
+    node.write("/etc/shmguard/config.d/site.yaml", "remedies.repair: false\n")
+    assert_remedies(node, install(), "grow")
+
+    node.run("rm", INSTALLED)  # as an earlier release left the node
+    node.run("touch", f"{PACKAGE}/errors.py")
+    assert_remedies(node, install())
+    service.cli("uninstall", check=True)
+    assert_remedies(node, install())
 
 
 def test_refusals_name_the_cause_and_change_nothing(node, service):

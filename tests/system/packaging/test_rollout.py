@@ -40,6 +40,9 @@ def test_the_play_upgrades_and_configures_and_stops_at_bad_settings_or_an_unguar
     assert roll_out(settings).returncode == 0
     assert not node.remove_ipc()
     assert shmguard.metric(INFO, guard_mode="protect", remedies_grow="true") == 1
+    assert (
+        shmguard.metric(INFO, remedies_repair="true") == 1
+    )  # the play's, since this is an upgrade
     assert "changed=0" in roll_out(settings).stdout
 
     # Good by itself. Only beside this other drop-in is it wrong.

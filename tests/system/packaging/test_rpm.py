@@ -8,7 +8,7 @@ from shmguard import __version__
 from support import package, rollout
 from support.cache import quietly
 from support.package import documented, register_with_rpm
-from support.rollout import CONFIG, never_unguarded, typed
+from support.rollout import CONFIG, assert_remedies, never_unguarded, typed
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +58,13 @@ def test_from_the_first_release_by_pip_through_an_upgrade_to_removal(rpm, make_n
 
     with never_unguarded(node):
         typed(node, documented("From pip to a package"))
-        assert "the guard is on" in typed(node, documented("Upgrade", "dnf"))
+        said = typed(node, documented("Upgrade", "dnf"))
+    assert "the guard is on" in said
+    assert_remedies(node, said)
     with never_unguarded(node):
-        assert "the guard is on" in typed(node, "rpm --upgrade newer.rpm")
+        said = typed(node, "rpm --upgrade newer.rpm")
+    assert "the guard is on" in said
+    assert_remedies(node, said)
     assert node.run("rpm", "--verify", "--noconfig", "shmguard").stdout == ""
     edited = node.read(CONFIG)
 
@@ -68,3 +72,11 @@ def test_from_the_first_release_by_pip_through_an_upgrade_to_removal(rpm, make_n
 
     rollout.assert_it_is_gone(node, "/etc/shmguard", "/var/lib/shmguard")
     assert node.read(f"{CONFIG}.rpmsave") == edited
+
+    node.run("rm", "-r", "/etc/shmguard", "/var/lib/shmguard")  # which makes the node a new one
+    for commands in (
+        "rpm --install dist/*.rpm",
+        "rpm --upgrade newer.rpm",
+        "rpm --erase shmguard; rpm --install newer.rpm",
+    ):
+        assert_remedies(node, typed(node, commands), "grow", "repair")

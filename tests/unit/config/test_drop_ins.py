@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +10,7 @@ from shmguard import config
 from shmguard.cli import shmguard
 from shmguard.config import Config, accepted, writing
 from shmguard.errors import ShmguardError
+from shmguard.paths import DATA_DIR
 from shmguard.service.settings import ConfigFile
 
 
@@ -207,6 +210,45 @@ def test_drop_ins_need_no_main_file_but_must_not_all_vanish(etc, start, tmp_path
     os.unlink("config.d/a.yaml")
     with pytest.raises(ShmguardError, match="is missing"):
         accepted.load_current(None, tmp_path / "state")
+
+
+@pytest.fixture
+def installed(etc, tmp_path):
+    return Path(shutil.copy(DATA_DIR / "installed.yaml", tmp_path))
+
+
+def test_what_a_first_install_wrote_gives_way_to_the_site(etc, installed, tmp_path):
+    etc("")
+    assert config.load(None) == config.load(Path("config.yaml")) == Config(grow=True, repair=True)
+    assert f"  # from {installed}, line 4\n  grow: true\n" in run().stdout
+    (tmp_path / "new").write_text("remedies.repair: false")
+    assert "grow: true" in run("--candidate=new").stdout
+    assert "repair: false" in run("--candidate=new").stdout
+    etc("remedies.grow: false", {"0.yaml": "remedies.repair: false"})
+    assert config.load(None) == Config()
+
+
+def test_it_is_read_with_no_other_main_file(installed, tmp_path):
+    (tmp_path / "other").mkdir()
+    shutil.copy(installed, "other")
+    for name in ("trial.yaml", "other/config.yaml"):
+        (tmp_path / name).touch()
+        assert config.load(tmp_path / name) == Config()
+
+
+def test_it_needs_no_main_file(installed, start):
+    assert start() == start() == (Config(grow=True, repair=True), "")
+
+
+@pytest.mark.parametrize("file", ["config.yaml", "config.d/a.yaml"])
+@pytest.mark.parametrize("content", ["leaks.keep: [data]", "remedies: {grow: no, repair: no}"])
+def test_it_does_not_hide_that_the_sites_file_has_vanished(installed, start, file, content):
+    Path(file).write_text(content)
+    good, _ = start()
+    os.unlink(file)
+    settings, why = start()
+    assert settings == good
+    assert "config.yaml is missing" in why
 
 
 def test_the_digest_follows_the_settings_but_not_the_nodes_address():

@@ -11,6 +11,25 @@ namespace: {{ .Release.Namespace }}
 {{- end }}
 {{- end }}
 
+{{/*
+The values' remedies, with grow and repair decided. Without a cluster, as under Argo CD, every
+render claims to be an install. Only then does `lookup` give nothing at all for a list.
+*/}}
+{{- define "shmguard.remedies" -}}
+{{- $found := lookup "v1" "ConfigMap" .Release.Namespace "shmguard" }}
+{{- $hasCluster := not (empty (lookup "v1" "ConfigMap" .Release.Namespace "")) }}
+{{- $isNew := and .Release.IsInstall $hasCluster (empty $found) }}
+{{- $had := dig "data" "config.yaml" "" $found | fromYaml }}
+{{- $remedies := deepCopy (.Values.remedies | default dict) }}
+{{- range list "grow" "repair" }}
+{{- if not (kindIs "bool" (get $remedies .)) }}
+{{- $wasOn := or (get ($had.remedies | default dict) .) (get $had (print "remedies." .)) }}
+{{- $_ := set $remedies . (or $isNew (eq (toString $wasOn) "true")) }}
+{{- end }}
+{{- end }}
+{{- toYaml $remedies }}
+{{- end }}
+
 {{- define "shmguard.config" -}}
 {{- range $key, $value := .Values.config }}
 {{- $section := $key | lower | splitList "." | first }}
@@ -24,6 +43,6 @@ namespace: {{ .Release.Namespace }}
 {{- fail "config.guard.mode: a pod cannot change the node's logind. Install the package on the node instead" }}
 {{- end }}
 {{- end }}
-{{- $own := dict "remedies" .Values.remedies "kubernetes" (dict "events" .Values.podEvents.enabled) }}
+{{- $own := dict "remedies" (include "shmguard.remedies" . | fromYaml) "kubernetes" (dict "events" .Values.podEvents.enabled) }}
 {{- toYaml (merge $own .Values.config) }}
 {{- end }}

@@ -100,6 +100,10 @@ spec:
                 - LEASE # proving first that nobody has them open
                 - IPC_OWNER # asking who last used a user's semaphores
                 {{- end }}
+                {{- if .Values.remedies.raise_limits }}
+                - SETUID # only a process's own user may raise its limit on open files
+                - SETGID # and with its group
+                {{- end }}
             seccompProfile: {type: RuntimeDefault} # it allows the calls that these capabilities are for
             # The default profiles keep a container out of the host's processes.
             appArmorProfile: {type: Unconfined}
