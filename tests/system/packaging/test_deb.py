@@ -172,7 +172,7 @@ def test_only_a_first_install_turns_remedies_on_and_the_sites_word_wins(debs, ma
         return node.run("dpkg", "--force-confold", *arguments, timeout=180).stdout
 
     # dpkg replaces a config that nobody has edited. Without its history too, the node is not new.
-    dpkg("--install", "--recursive", "/opt/release/dist")
+    typed(node, "apt install -y /opt/release/dist/*.deb")
     node.sh("systemctl stop shmguard; rm -r /var/lib/shmguard")
     assert_remedies(node, dpkg("--install", deb("/mnt")))
     dpkg("--purge", "shmguard")
