@@ -14,7 +14,7 @@ def _row(orphan: Json) -> list[object]:
     return [scope, text.size(orphan["allocated_bytes"]), orphan["uid"], workload, orphan["name"]]
 
 
-def _show(report: Json, workload: str | None) -> None:
+def _show(report: Json, workload: str | None, noun: str) -> None:
     orphans = report["orphans"]
     # Not as a note: an epilog logs those, and most jobs leave nothing by which to know them.
     if workload and report.get("workload", workload) is None:
@@ -29,11 +29,11 @@ def _show(report: Json, workload: str | None) -> None:
         if orphan["kept_because"]:
             output.say(f"Kept {orphan['name']}: {orphan['kept_because']}.")
     if report["applied"]:
-        removed = text.plural(sum(orphan["removed"] for orphan in orphans), "orphan")
+        removed = text.plural(sum(orphan["removed"] for orphan in orphans), noun)
         output.say(f"Removed {removed}, and freed {text.size(report['freed_bytes'])}.")
     else:
         size = text.size(sum(orphan["allocated_bytes"] for orphan in orphans))
-        output.say(f"A dry run. --apply removes {text.plural(len(orphans), 'orphan')} ({size}).")
+        output.say(f"A dry run. --apply removes {text.plural(len(orphans), noun)} ({size}).")
 
 
 @click.command("reap")
@@ -50,6 +50,11 @@ def _show(report: Json, workload: str | None) -> None:
     is_flag=True,
     help="Do not wait for leaks.min_age. What is shared or was left on purpose still waits.",
 )
+@click.option(
+    "--own-files",
+    is_flag=True,
+    help="With --workload: also the user's data that this job made and no other has opened.",
+)
 @click.option("--min-age", type=options.DURATION, help="Overrides leaks.min_age.")
 @options.apply
 @options.as_json
@@ -59,6 +64,7 @@ def command(
     workload: str | None,
     force: bool,
     now: bool,
+    own_files: bool,
     min_age: float | None,
     apply: bool,
     as_json: bool,
@@ -72,13 +78,14 @@ def command(
     Examples:
       sudo shmguard reap
       sudo shmguard reap --now --apply
+      sudo shmguard reap --workload slurm:4211 --own-files
       sudo shmguard reap --workload "slurm:$SLURM_JOB_ID" --apply
     """
     config_file, socket = options.config_file(), options.socket()
     if workload == "":  # an unset variable in an epilog must not widen the reap to everyone
         raise click.BadParameter("expected a workload, such as slurm:4211", param_hint="--workload")
-    if force and not workload:
-        raise click.UsageError("--force goes with --workload")
+    if (force or own_files) and not workload:
+        raise click.UsageError(f"{'--force' if force else '--own-files'} goes with --workload")
     config, directories = load_settings(config_file, socket, deletes=apply), list[str]()
     if paths:
         from shmguard.watch.named import checked_paths  # an epilog need not pay for it
@@ -87,12 +94,12 @@ def command(
     if min_age is None and config_file:
         min_age = config.leak_min_age
     force = force or ask_reap.is_own_epilog(workload)
-    order = Order(apply, user, workload, min_age, config.leak_keep, force, now)
+    order = Order(apply, user, workload, min_age, config.leak_keep, force, now, own_files=own_files)
     report = ask_reap.ask(socket, directories, config, order)
     for note in report["notes"]:
         output.note(note)
     if as_json:
         output.dump(report | {"orphans": list(report["orphans"])})
     else:
-        _show(report, workload)
+        _show(report, workload, "path" if own_files else "orphan")
         output.leftovers(report["leftovers"])

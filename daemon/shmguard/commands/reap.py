@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +20,8 @@ from shmguard.model.deletion import Deletion, Outcome
 from shmguard.model.order import Order
 from shmguard.model.records import Json, Mount, Workload, label_json, workload_json
 from shmguard.model.spool import Spool
-from shmguard.policy import reap
+from shmguard.policy import notices, reap
+from shmguard.policy.notices import Notice
 from shmguard.watch import job_names, labels
 from shmguard.watch.census import take_census
 from shmguard.watch.ledger import Ledger
@@ -41,6 +43,7 @@ class Report:
     orphans: Spool
     removed: int
     overstaying: set[Workload] = field(default_factory=set)  # ended by force, but with processes
+    own: list[tuple[str, int, Notice]] = field(default_factory=list)  # for a workload and its user
 
     def lines(self) -> Iterator[Json]:
         yield self.head
@@ -67,6 +70,7 @@ def _run(
 ) -> Report:
     plan = reap.plan(census, config, order, clock.now_for_ages(reap.min_age(order, config)))
     rows, removed, freed = Spool(), 0, 0
+    gone = defaultdict[Mount | None, set[str]](set)
     for page in plan.deletions:
         (deletion, sizes), outcome = page.unpack(), Outcome()
         if order.apply and stopping():
@@ -75,6 +79,8 @@ def _run(
             describe = partial(reap.reaped, deletion, sizes)
             outcome = remover.carry_out(deletion, census.holders, trail, describe, stopping)
         rows.extend(_row(deletion, name, size, outcome) for name, size in sizes.items())
+        if order.workload:
+            gone[deletion.mount].update(outcome.removed)
         removed, freed = removed + len(outcome.removed), freed + outcome.freed
     notes = list(map(text.printable, plan.notes))
     if rows and not order.apply and (why := leases.why_none()):
@@ -86,7 +92,12 @@ def _run(
         "leftovers": [one.to_json() for one in plan.staying],
         "notes": notes,
     }
-    return Report(head, rows, removed)
+    report = Report(head, rows, removed)
+    if order.workload and order.apply:
+        lives = reap.lives_of(census, order.workload)
+        for counted in census.mounts.values():
+            report.own += notices.of_own_files(counted, lives, gone[counted.mount])
+    return report
 
 
 def _passed_over(job: job_names.JobNames, census: Census) -> Iterator[str]:
@@ -124,6 +135,7 @@ def in_daemon(
         reap_ipc=sysv,
         processes=processes if job else None,
         only=job.names if job else None,
+        all_data=order.own_files,
     )
     report = _run(census, config, order, trail, stopping)
     if job and not order.now:
@@ -135,7 +147,7 @@ def in_daemon(
 
 
 def by_itself(directories: list[str], config: Config, order: Order) -> Report:
-    if order.workload and not order.now:
+    if order.workload and (order.own_files or not order.now):
         raise ShmguardError("--workload needs a daemon that watched the job, and none answers")
     mounts, trail = MountFinder(directories).find().mounts.values(), open_trail(None)
     if order.apply:

@@ -9,16 +9,18 @@ import struct
 from functools import lru_cache
 
 from shmguard.linux import libc
-from shmguard.linux.events import CHANGES, IS_DIR, READ_BYTES, Event
+from shmguard.linux.events import CHANGES, IS_DIR, MOVED_TO, READ_BYTES, Event
 
 FAN_ATTRIB = 0x4
 FAN_CLOEXEC = 0x1
 FAN_NONBLOCK = 0x2
 FAN_UNLIMITED_MARKS = 0x20
 FAN_REPORT_FID = 0x200
+FAN_REPORT_DIR_FID = 0x400
 FAN_REPORT_DFID_NAME = 0xC00
 FAN_REPORT_TARGET_FID = 0x1000
 FAN_OPEN = 0x20
+FAN_EVENT_ON_CHILD = 0x08000000
 FAN_MARK_ADD = 0x1
 FAN_MARK_DONT_FOLLOW = 0x4
 FAN_MARK_FILESYSTEM = 0x100
@@ -84,9 +86,11 @@ class Fanotify:
     name = "fanotify"
     sees_pids = True
 
-    def __init__(self, *, target_fid: bool = True) -> None:
+    def __init__(self, *, target_fid: bool = True, names: bool = True) -> None:
+        """Without `names` an event tells only the directory, so a process's events there merge."""
         # Unlimited marks take the same privilege as pids do. Without it, pids silently read 0.
-        flags = FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_MARKS | FAN_REPORT_DFID_NAME
+        flags = FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_MARKS
+        flags |= FAN_REPORT_DFID_NAME if names else FAN_REPORT_DIR_FID
         wanted = FAN_REPORT_FID | FAN_REPORT_TARGET_FID if target_fid else 0
         self.tokens_are_keys = target_fid
         # A new buffer for each read would cost a page fault every few dozen events.
@@ -116,10 +120,15 @@ class Fanotify:
         libc.call("fanotify_mark", self._fd, FAN_MARK_ADD, mask, fd, None)
         return self.watch(fd, top=False)
 
-    def watch_opens(self, directory: int, base: str) -> None:
-        """Of this file alone. The mark goes with it, and does not keep its memory."""
-        flags, mask = FAN_MARK_ADD | FAN_MARK_DONT_FOLLOW, ctypes.c_uint64(FAN_OPEN)
+    def watch_opens(self, directory: int, base: str, *, inside: bool = False) -> None:
+        """Of this file, or of those `inside` it. The mark goes with it, and keeps no memory."""
+        flags = FAN_MARK_ADD | FAN_MARK_DONT_FOLLOW
+        mask = ctypes.c_uint64(FAN_OPEN | FAN_EVENT_ON_CHILD * inside)
         libc.call("fanotify_mark", self._fd, flags, mask, directory, os.fsencode(base))
+
+    def watch_renames(self, fd: int) -> None:
+        flags, mask = FAN_MARK_ADD | FAN_MARK_FILESYSTEM, ctypes.c_uint64(MOVED_TO | IS_DIR)
+        libc.call("fanotify_mark", self._fd, flags, mask, fd, None)
 
     def forget(self, key: bytes) -> None:
         """A mark covers a whole filesystem, does not pin it, and goes with it."""

@@ -14,6 +14,7 @@ from shmguard.model.records import (
     IpcObject,
     Mount,
     MountId,
+    Origin,
     Process,
     Segment,
     Space,
@@ -92,6 +93,7 @@ class Summed:
     gid: int
     count: int = 0
     allocated: int = 0
+    shares: dict[Workload | None, tuple[Process, "Summed"]] = field(default_factory=dict)  # by job
 
 
 class Quiet(NamedTuple):
@@ -112,6 +114,11 @@ class MountCensus:
     hidden_users: bool = False  # processes that we cannot see may use it
     summed: dict[tuple[str, int], Summed] = field(default_factory=dict)  # by top directory and uid
     promised: int = 0  # the holes in sparse segments, which a write would have to fill
+    # Of jobs' own files: why a job's names below a top-level one must stay, the top-level
+    # directories that jobs have in common, and the directories with names that have no record.
+    spoilt: dict[tuple[str, Workload | None], str] = field(default_factory=dict)
+    common: set[str] = field(default_factory=set)
+    unrecorded: set[str] = field(default_factory=set)
     # These are filled in once the holders are known.
     summary: list[Segment] = field(default_factory=list)  # all bytes of all files, in few records
     memory: dict[Process, Memory] = field(default_factory=dict)  # one user per workload
@@ -132,16 +139,32 @@ class MountCensus:
         """Takes a file that turns out to be held out of its directory's sum."""
         if files := self.summed.get((top_directory(name), uid)):
             files.count, files.allocated = files.count - 1, max(0, files.allocated - allocated)
+            for job in files.shares:
+                self.spoilt[name.partition("/")[0], job] = f"{name} is in use"
+
+    def add_sums(self) -> None:
+        """Gives each sum a row, and each job's share of it one. A second call adds none."""
+        table = self.segments
+        for (directory, uid), rest in self.summed.items():
+            for maker, files in (*rest.shares.values(), (None, rest)):
+                count, size = min(files.count, rest.count), min(files.allocated, rest.allocated)
+                if count > 0:
+                    alike = Traits(
+                        OTHER.name,
+                        uid,
+                        rest.gid,
+                        creator=maker,
+                        origin=Origin.DATA,
+                        own=bool(maker),
+                    )
+                    table.counts[len(table)], stamp = count, Stamp(0, uid, stat.S_IFREG, 0, 0, 0)
+                    table.add(directory + REST, alike, stamp, size, size)
+                    rest.count, rest.allocated = rest.count - count, rest.allocated - size
 
     def add_up(self, most_single: int) -> None:
-        table, counts = self.segments, {}
-        for (directory, uid), files in self.summed.items():
-            stamp, alike = Stamp(0, uid, stat.S_IFREG, 0, 0, 0), Traits(OTHER.name, uid, files.gid)
-            table.add(directory + REST, alike, stamp, files.allocated, files.allocated)
-            counts[directory + REST, uid] = max(1, files.count)
+        self.add_sums()
+        table = self.segments
         self.summary = table.summary(most_single)
-        for segment in self.summary:
-            segment.count = counts.get((segment.name, segment.uid), segment.count)
         totals = total_by(lambda segment: segment.state, self.summary)
         if not self.space.size:  # the kernel keeps no total for a mount that has no limit
             self.space = replace(self.space, used=sum(totals.values()))

@@ -12,3 +12,4 @@ class Order(NamedTuple):
     force: bool = False
     now: bool = False  # no wait for what no other job has used or was meant to
     reclaim: bool = False  # the remedy's own reap, which nobody asked for
+    own_files: bool = False  # also the data that `workload` made

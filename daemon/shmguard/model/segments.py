@@ -36,6 +36,12 @@ class Traits:
     ended: bool = False
     left: Left | None = None
     origin: Origin = Origin.LIBRARY
+    own: bool = False  # it is its creator's data, or lies in that
+    freeable: bool = False  # by `reap --own-files`
+
+
+class OwnFile(Segment):
+    """One that `reap --own-files` would take."""
 
 
 def _clamped(nanoseconds: int) -> int:
@@ -68,6 +74,7 @@ class SegmentTable:
         self.mount = mount
         self.inodes, self.allocated = array("Q"), array("Q")
         self.traits: list[Traits] = []
+        self.counts: dict[int, int] = {}  # of the rows that are sums
         self._blocks: list[bytes] = []  # each has its rows, and then their names
         self._rows, self._names = bytearray(), bytearray()  # of the block that is not yet full
 
@@ -101,10 +108,10 @@ class SegmentTable:
         name = block[names + start : names + start + length].decode(errors="surrogateescape")
         alike = self.traits[row]
         stamp = Stamp(self.inodes[row], alike.uid, *times)
-        return Segment(
+        return (OwnFile if alike.freeable else Segment)(
             *(self.mount, name, alike.family, stamp, alike.gid, size, self.allocated[row]),
             *(alike.state, alike.holders, alike.creator, alike.inferred, alike.ended),
-            left=alike.left,
+            *(self.counts.get(row, 1), alike.left),
         )
 
     def rows(self, wanted: Callable[[Traits], bool]) -> Iterator[int]:
@@ -143,7 +150,7 @@ class SegmentTable:
         for row in self.largest_first(_is_file):
             alike = self.traits[row]
             if (together := rest.get(alike)) is not None:
-                together.count += 1
+                together.count += self.counts.get(row, 1)
                 together.allocated += self.allocated[row]
             elif alike in seen and len(single) >= most_single:
                 rest[alike] = self[row]

@@ -18,6 +18,7 @@ BY_HAND = (
     "What another job used or may come for waits for leaks.min_age, or for `sudo shmguard reap "
     "--min-age 0`. Data, and what leaks.keep matches, is left to its owner: see `shmguard ls`."
 )
+OWN_DATA = "the user's own data. If they can spare it:"
 
 _ANOTHER = "another workload"
 _ASK = "Tell the node's administrator."
@@ -27,7 +28,10 @@ _PUBLIC = (  # the fields that go with a summary
     *("scope_name", "count", "bytes", "repeats", "inferred"),
 )
 _OF_WORKLOADS = ("workloads", "workload_names", "workload_images")
-_OF_LEFTOVERS = ("ended_bytes", "ended_workload", "reapable_bytes", "reap_command")
+_OF_LEFTOVERS = (
+    *("ended_bytes", "ended_workload", "reapable_bytes", "reap_command"),
+    *("own_files_bytes", "own_files_command"),
+)
 
 
 class Named(NamedTuple):
@@ -148,7 +152,9 @@ def advice(record: Json, gap: str = "   ") -> str:
     if words is None or words["advice"] is None:
         return _ASK if words else str(record["advice"])
     fix = reap_fix(figures)
-    if kept := figures.get("ended_bytes", 0) - figures.get("reapable_bytes", 0):
+    if own := figures.get("own_files_bytes", 0):
+        fix += f"{text.size(own)} is {OWN_DATA} `{figures['own_files_command']}`. "
+    if kept := figures.get("ended_bytes", 0) - figures.get("reapable_bytes", 0) - own:
         fix += f"{text.size(kept)} needs a decision. {BY_HAND} "
     fix += words["advice"]
     for remedy, done in words["offers"].items():

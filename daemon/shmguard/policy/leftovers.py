@@ -21,9 +21,11 @@ from shmguard.model.records import (
     Workload,
     workload_json,
 )
+from shmguard.model.segments import OwnFile
 from shmguard.policy import advice, remedies
 
-_NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
+NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
+_NOTABLE_COUNT = 100  # each takes an inode, or one of kernel.shmmni
 _NOTABLE_SHARE = 0.1  # of a mount's usage
 
 _Orphan = tuple[str, Process | None, int, int]  # its name, creator and bytes, and how many alike
@@ -40,6 +42,7 @@ class Leftover:
     size: int = 0
     count: int = 0
     orphaned: int = 0  # the bytes that are past leaks.min_age
+    own: bool = False  # it is data that `reap --own-files` takes
 
     @property
     def maker(self) -> str:
@@ -49,8 +52,15 @@ class Leftover:
             return f"a container of {self.workload.in_words} that has ended"
         return f"{self.workload.in_words}, which has ended"
 
+    @property
+    def own_command(self) -> str:
+        return (
+            f"sudo shmguard reap --workload {advice.word(str(self.workload))} --own-files --apply"
+        )
+
     def to_json(self) -> Json:
         where = self.mount or "SysV shared memory"
+        kept = f"It is {wording.OWN_DATA} {self.own_command}" if self.own else wording.BY_HAND
         return {
             "mount": self.mount and text.unicode(self.mount.path),
             "scope": self.mount and text.unicode(self.mount.scope),
@@ -62,7 +72,7 @@ class Leftover:
             "message": text.printable(
                 f"{text.size(self.size)} in {where} was left by {self.maker}."
             ),
-            "advice": f"Free it now: {command([self])}" if self.reapable else wording.BY_HAND,
+            "advice": f"Free it now: {command([self])}" if self.reapable else kept,
         }
 
 
@@ -74,7 +84,7 @@ def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
     """Largest first. The lives of a workload count as one."""
     sums: dict[object, Leftover] = {}
     for part in parts:
-        key = part.mount and part.mount.id, str(part.workload), part.uid, part.reapable
+        key = part.mount and part.mount.id, str(part.workload), part.uid, part.reapable, part.own
         if (total := sums.setdefault(key, part)) is not part:
             total.size, total.count = total.size + part.size, total.count + part.count
             total.orphaned += part.orphaned
@@ -83,11 +93,12 @@ def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
 
 def _of_segment(segment: Segment) -> Leftover:
     mount, size = segment.mount, segment.allocated
-    maker = None if segment.inferred else segment.workload
+    own = isinstance(segment, OwnFile)
+    maker = None if segment.inferred and not own else segment.workload
     maker = maker or (None if mount.shared else _pod(mount))
     orphaned = size if segment.state is State.ORPHANED else 0
     reapable = segment.left is Left.REAPABLE
-    return Leftover(mount, maker, segment.uid, reapable, size, segment.count, orphaned)
+    return Leftover(mount, maker, segment.uid, reapable, size, segment.count, orphaned, own)
 
 
 def _goes_with_its_mount(left: Leftover) -> bool:
@@ -108,10 +119,15 @@ def in_sysv(items: Iterable[LeftoverIpc]) -> list[Leftover]:
     )
 
 
-def notable(found: Iterable[Leftover], used: int = 0) -> list[Leftover]:
+def notable(found: Sequence[Leftover], used: int = 0) -> list[Leftover]:
     """What may not be reaped is often there on purpose, so it counts only as a share of `used`."""
-    least_kept = max(_NOTABLE_BYTES, _NOTABLE_SHARE * used)
-    return [one for one in found if one.size >= (_NOTABLE_BYTES if one.reapable else least_kept)]
+    least_kept = max(NOTABLE_BYTES, _NOTABLE_SHARE * used)
+    own = sum(one.size for one in found if one.own) >= least_kept  # many jobs may fill a mount
+    return [
+        one
+        for one in found
+        if one.size >= (NOTABLE_BYTES if one.reapable or (one.own and own) else least_kept)
+    ]
 
 
 def command(found: Sequence[Leftover]) -> str:
@@ -125,7 +141,7 @@ def command(found: Sequence[Leftover]) -> str:
 
 def are_notable_in(incident: Incident) -> bool:
     left = incident.figures.get("ended_bytes") or 0
-    return float(left) >= max(_NOTABLE_BYTES, _NOTABLE_SHARE * (incident.size or 0))
+    return float(left) >= max(NOTABLE_BYTES, _NOTABLE_SHARE * (incident.size or 0))
 
 
 def add_to(incident: Incident, found: Sequence[Leftover], config: Config) -> Incident:
@@ -147,6 +163,8 @@ def add_to(incident: Incident, found: Sequence[Leftover], config: Config) -> Inc
         "reapable_bytes": freed,
         "reap_command": command(reapable) if reapable else None,
     }
+    if own := next((one for one in found if one.own), None):
+        figures |= {"own_files_bytes": own.size, "own_files_command": own.own_command}
     incident = replace(incident, leftovers=Leftovers(amount, makers, orphaned), figures=figures)
     if not reapable:
         return incident
@@ -166,6 +184,8 @@ def leaks(census: Census) -> Problems:
     for (mount, uid), orphans in groups.items():
         names, creators, sizes, counts = zip(*orphans, strict=True)
         size, count = sum(sizes), sum(counts)
+        if size < NOTABLE_BYTES and count < _NOTABLE_COUNT:
+            continue
         what = f"{text.plural(count, 'orphaned segment')} ({text.size(size)})"
         where = mount or "SysV shared memory"
         makers = text.listing(one.workload.in_words for one in creators if one and one.workload)

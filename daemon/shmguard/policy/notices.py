@@ -1,14 +1,18 @@
 """Which incidents a job's or a pod's owner is told of, and in what words."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from shmguard import text
+from shmguard import clock, text
 from shmguard.model import wording
+from shmguard.model.census import MountCensus
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity, row
-from shmguard.model.records import HOST, Json
+from shmguard.model.records import HOST, Json, Origin, Workload
+from shmguard.policy import own_files
+from shmguard.policy.leftovers import NOTABLE_BYTES
 from shmguard.policy.space import NCCL_BUFFER_BYTES
 
 MARK = "shmguard:"
@@ -16,6 +20,9 @@ PERHAPS = "The job may have failed for another reason."
 
 _MOST_NOTICES = 5
 _COMMENT_CHARACTERS = 500
+_CLEAN_UP = (
+    "They take the node's memory until they are removed. Have the job remove them as it ends."
+)
 # These have done the workload no harm, and only the administrator can act on them.
 _NOT_FOR_OWNERS = (Kind.EXPOSED, Kind.LEAK, Kind.CHANGE_FAILED, Kind.EVENTS_LOST)
 _REMEDIES = (Kind.REMEDIED, Kind.OUTGROWN)
@@ -131,6 +138,30 @@ def for_job(
 
     gravest_first = sorted(filter(concerns_it, findings), key=weight, reverse=True)
     return [notice(one, names, uid=uid, ended=True) for one in gravest_first]
+
+
+def of_own_files(
+    counted: MountCensus, lives: Collection[Workload], removed: Collection[str]
+) -> Iterator[tuple[str, int, Notice]]:
+    """What a job's epilog found of its data, for that workload and user."""
+    sizes, now = defaultdict[tuple[str, int, bool], Counter[str]](Counter), clock.wall()
+    for one in counted.segments.select(lambda alike: alike.own and alike.origin is Origin.DATA):
+        if one.creator and one.creator.workload in lives:
+            key = str(one.creator.workload), one.uid, one.name in removed
+            sizes[key]["".join(one.name.partition("/")[:2])] += one.allocated
+    for (job, uid, gone), tops in sizes.items():
+        if tops.total() >= NOTABLE_BYTES:
+            told = f"The job left {text.size(tops.total())} of its own files in {counted.mount}"
+            told += ", and this node's epilog removed them" * gone
+            names = text.listing(name for name, size in tops.most_common() if size)
+            fix = "Copy what you need elsewhere before the job ends." if gone else _CLEAN_UP
+            head = (
+                own_files.CAUSE,
+                "removed" if gone else "left",
+                Severity.INFO,
+                text.timestamp(now),
+            )
+            yield job, uid, Notice(*head, now, f"{told}: {names}.", fix, False, f"{told}.")
 
 
 def of_this_run(notices: Iterable[Notice], start: float) -> list[Notice]:

@@ -90,7 +90,7 @@ class OrphanRule:
     watched: float = 0  # each file must have been watched for opens for this long
     spares: Callable[[Workload | None], bool] = lambda _: False
 
-    def _is_left(self, creator: Process | None, ended: bool) -> bool:
+    def is_left(self, creator: Process | None, ended: bool) -> bool:
         if self.spares(creator.workload if creator else None):
             return False
         if self.lives is None:
@@ -112,7 +112,7 @@ class OrphanRule:
             bool(family and family.reap)
             and alike.origin is not Origin.DATA
             and alike.state in (State.IDLE, State.ORPHANED)
-            and self._is_left(None if alike.inferred else alike.creator, alike.ended)
+            and self.is_left(None if alike.inferred else alike.creator, alike.ended)
         )
 
     def _fits(self, segment: Segment, origin: Origin, counted: MountCensus) -> bool:
@@ -169,7 +169,7 @@ class OrphanRule:
         return [
             item
             for item in leftovers
-            if self._is_left(item.creator, item.ended)
+            if self.is_left(item.creator, item.ended)
             and item.unshared_for >= self.min_age
             and (self.at_once or self._is_old(max(item.object.times)))
             and not keeps_ipc(self.keep, item.object)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from shmguard import text
@@ -14,9 +14,9 @@ from shmguard.model.deletion import Deletion, Outcome, keeps_ipc, trees
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.order import Order
-from shmguard.model.records import NAMES_KEPT, Left, Mount, Workload
-from shmguard.model.segments import SegmentTable
-from shmguard.policy import leftovers, remedies
+from shmguard.model.records import NAMES_KEPT, NAMES_SHOWN, Left, Mount, Workload
+from shmguard.model.segments import SegmentTable, Traits
+from shmguard.policy import leftovers, own_files, remedies
 from shmguard.policy.leftovers import Leftover
 from shmguard.policy.orphans import OrphanRule
 
@@ -45,6 +45,9 @@ class Page:
         files, creators = {s.name: s.stamp for s in own}, {s.name: s.creator for s in own}
         filled = {top for top, *below in trees(files) if below}
         sizes = {s.name: s.allocated for s in own if s.name not in filled}
+        if self.cause == own_files.CAUSE:  # a data set is listed as one
+            every = {s.name: s.allocated for s in own}
+            sizes = {names[0]: sum(map(every.__getitem__, names)) for names in trees(files)}
         return Deletion(self.cause, self.uid, self.segments.mount, files, (), creators), sizes
 
 
@@ -138,18 +141,35 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
     return found
 
 
+def _own_trees(found: Plan, counted: MountCensus, rule: OrphanRule) -> Iterator[list[int]]:
+    def is_left(alike: Traits) -> bool:
+        return rule.lives is not None and rule.is_left(alike.creator, alike.ended)
+
+    reasons = []
+    for top, rows, why in own_files.trees(counted, is_left, rule.keep):
+        if why := why or (top in counted.partly_listed and "it has too many names") or None:
+            reasons.append(f"The job's files at {counted.mount.path}/{top} stay: {why}.")
+        else:
+            yield rows
+    found.notes.extend(reasons[:NAMES_SHOWN])
+    if more := len(reasons[NAMES_SHOWN:]):
+        found.notes.append(f"So do those at {text.plural(more, 'more name')}.")
+
+
 def _add_files(found: Plan, counted: MountCensus, rule: OrphanRule, order: Order) -> None:
     segments, taken = counted.segments, bytearray(len(counted.segments))
-    pages: defaultdict[int, list[array[int]]] = defaultdict(lambda: [array("I")])  # by uid
-    for unit in rule.units(counted):
-        own = pages[segments.traits[unit[0]].uid]
-        if len(own[-1]) >= NAMES_A_PAGE:
-            own.append(array("I"))
-        own[-1].extend(unit)
-        for row in unit:
-            taken[row] = True
-    for uid in sorted(uid for uid in pages if order.uid in (None, uid)):
-        found.deletions.extend(Page(_cause(order), uid, segments, rows) for rows in pages[uid])
+    pages: defaultdict[tuple[int, str], list[array[int]]] = defaultdict(lambda: [array("I")])
+    data = _own_trees(found, counted, rule) if order.own_files else ()
+    for cause, units in ((own_files.CAUSE, data), (_cause(order), rule.units(counted))):
+        for unit in (one for one in units if not taken[one[0]]):
+            own = pages[segments.traits[unit[0]].uid, cause]
+            if len(own[-1]) >= NAMES_A_PAGE:
+                own.append(array("I"))
+            own[-1].extend(unit)
+            for row in unit:
+                taken[row] = True
+    for uid, cause in sorted(key for key in pages if order.uid in (None, key[0])):
+        found.deletions.extend(Page(cause, uid, segments, rows) for rows in pages[uid, cause])
     left = segments.rows(lambda alike: bool(alike.left) and not alike.is_directory)
     staying, kept = array("I", (row for row in left if not taken[row])), set[int]()
     if staying and order.keep:
@@ -174,7 +194,11 @@ def reaped(deletion: Deletion, listed: Collection[str], outcome: Outcome) -> Inc
     what = f"({text.size(outcome.freed)}) of uid {deletion.uid}"
     what += f" from {deletion.mount or 'SysV shared memory'}"
     kind, done = Kind.REAPED, f"shmguard reaped {text.plural(len(removed), 'orphan')} {what}"
-    if deletion.cause == Remedy.RECLAIM:
+    jobs = (one.workload.in_words for one in deletion.creators.values() if one and one.workload)
+    if deletion.cause == own_files.CAUSE:
+        files = text.plural(len(outcome.removed), "file")
+        done = f"shmguard removed {files} {what}, the own data of {text.listing(jobs)}"
+    elif deletion.cause == Remedy.RECLAIM:
         jobs = (one.workload.in_words for one in creators.values() if one and one.workload)
         kind = Kind.REMEDIED
         done = (

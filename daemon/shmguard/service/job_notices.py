@@ -27,6 +27,8 @@ class JobNotices:
         self._node, self._is_judging = node, is_judging
         # The history has repeats only folded, and the latest not yet.
         self._lately: deque[Finding] = deque(maxlen=_MOST_KEPT)
+        # From the epilog's reap, which has counted them anyway. For a workload and its user.
+        self.of_own_files: deque[tuple[str, int, Notice]] = deque(maxlen=_MOST_KEPT)
 
     def take(self, incident: Incident, until: float | None = None) -> None:
         is_of_any_job = incident.uid is None or incident.kind is Kind.IPC_PURGE
@@ -55,4 +57,6 @@ class JobNotices:
                     Finding(one.incident, one.summary, text.epoch(one.incident["time"]))
                     for one in stored
                 )
-        return notices.for_job(names, uid, findings, now - _FAULT_SECONDS if failed else None)
+        told = notices.for_job(names, uid, findings, now - _FAULT_SECONDS if failed else None)
+        own = list(self.of_own_files)[::-1]
+        return told + [one for job, user, one in own if job in names and user == uid]

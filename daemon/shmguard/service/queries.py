@@ -159,9 +159,13 @@ class Queries:
         if viewer != 0:
             raise ShmguardError("only root can have the daemon reap")
         order, only = Order(**request["order"]), _only(request)
+        if order.own_files and self._view.backend != "fanotify":
+            raise ShmguardError("--own-files needs a daemon with fanotify, to know who made a file")
         trio.from_thread.run_sync(self._catch_up)  # an epilog follows its job's last create at once
         reaping = partial(self._reaping.reap, order, only, request["by"], sysv=only is None)
-        yield from trio.from_thread.run(reaping).lines()
+        done = trio.from_thread.run(reaping)
+        self._job_notices.of_own_files.extend(done.own)
+        yield from done.lines()
 
     def _op_record(self, request: Json, viewer: int) -> Iterator[bool]:
         if viewer != 0:

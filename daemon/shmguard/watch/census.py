@@ -25,7 +25,7 @@ from shmguard.model.records import (
     Workload,
 )
 from shmguard.model.segments import SegmentTable, Traits
-from shmguard.policy import pods
+from shmguard.policy import own_files, pods
 from shmguard.policy.orphans import OrphanRule, has_ended, is_abandoned, is_outsider, may_go_on
 from shmguard.watch import pod_runs
 from shmguard.watch.exit_checks import ExitChecks
@@ -54,7 +54,8 @@ def _with_holders(
 ) -> Traits:
     if alike.state is not State.IDLE:
         return replace(alike, holders=holders)
-    ended = _has_ended(None if alike.inferred else alike.creator, alike.uid, table, mount)
+    maker = None if alike.inferred and not alike.own else alike.creator
+    ended = _has_ended(maker, alike.uid, table, mount)
     if not holders:
         return replace(alike, ended=ended)
     creator, inferred = (alike.creator, alike.inferred) if alike.creator else (holders[0], True)
@@ -176,6 +177,9 @@ def _mark_leftovers(counted: MountCensus, rule: OrphanRule) -> None:
     segments.mark(segments.rows(lambda alike: alike.ended and _is_unheld(alike)), left=Left.KEPT)
     segments.mark(replace(rule, at_once=True, on_request=True).rows(counted), left=Left.REAPABLE)
     segments.mark(rule.rows(counted), state=State.ORPHANED)
+    trees = own_files.trees(counted, lambda alike: alike.ended, rule.keep)
+    rows = (row for _, rows, why in trees if not why for row in rows)
+    segments.mark((row for row in rows if segments.traits[row].left is Left.KEPT), freeable=True)
 
 
 def _possible_users(mounts: Iterable[MountCensus], families: Families) -> Suspects:
@@ -205,15 +209,16 @@ def take_census(
     processes: Processes | None = None,
     suspects: Suspects = EVERYONE,
     only: Mapping[MountId, Collection[str]] | None = None,
+    all_data: bool = False,
 ) -> Census:
     """`entries`, `ipc_watch` and `opens` are a daemon's. `seconds` bounds each stage.
 
     With no `processes` every process is read anew. On the mounts in `only`, it lists just
-    those names, and suspects whoever could use them.
+    those names, and suspects whoever could use them. With `all_data`, data sets are not summed up.
     """
     started, families = clock.now(), config.families
     counted: dict[MountId, MountCensus] = {}
-    inventory, blind_spots = Inventory(families, started + seconds), []
+    inventory, blind_spots = Inventory(families, started + seconds, all_data=all_data), []
     for mount in mounts:
         try:
             known = (entries or {}).get(mount.id, {})
@@ -227,7 +232,7 @@ def take_census(
     # Processes are read last, so that whoever made something listed above is among them.
     covered = {device for one in facts for device in one.covered}
     walked = {key: one for key, one in counted.items() if key not in (only or ())}
-    if only is not None and not walked:
+    if only is not None and not walked and not (all_data and any(only.values())):
         suspects = _possible_users(counted.values(), families)
     held_files, devices = HeldFiles(walked.values(), families), {key[0] for key in counted}
     holders = (processes or Processes()).holders(devices | covered, suspects, held_files, seconds)
@@ -243,6 +248,7 @@ def take_census(
         families, clock.now_for_ages(config.leak_min_age), config.leak_min_age, config.leak_keep
     )
     for one in counted.values():
+        one.add_sums()
         _attribute(one.segments, holders)
         _note_holders(one, holders)
     holders.drop_index()

@@ -11,6 +11,7 @@ from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.model.label import Label
 from shmguard.model.records import Ending, Life, MountId, Process, Workload
+from shmguard.policy.own_files import UNWATCHED
 from shmguard.watch.names import NameIndex
 
 FILE_NAME = "creators.json"
@@ -74,7 +75,7 @@ def dump(indexes: Collection[NameIndex], sysv: Mapping[int, Process]) -> Iterato
     segments = [(key, numbers.setdefault(one, len(numbers))) for key, one in dict(sysv).items()]
     processes = [astuple(_shifted(one, -clock.BOOT_TIME)) for one in numbers]
     rest = {"version": FORMAT_VERSION, "boot": _boot_id(), "processes": processes, "sysv": segments}
-    yield "], " + json.dumps(rest).removeprefix("{")
+    yield '], "data_watched": true, ' + json.dumps(rest).removeprefix("{")
 
 
 def _workload(row: list[Any]) -> Workload:
@@ -106,6 +107,9 @@ def load(path: Path) -> Creators:
             for mount_id, rows in content.get("lives", ())
             for inode, shared_at, mapped, normal in rows
         }
+        for mount_id, _, inode in () if content.get("data_watched") else files:  # an older release
+            life = lives.setdefault((mount_id, inode), Life())
+            life.shared_at = life.shared_at or UNWATCHED
         return Creators(files, {key: processes[number] for key, number in content["sysv"]}, lives)
     except (OSError, ValueError, LookupError, TypeError):
         return Creators()

@@ -11,7 +11,7 @@ from shmguard.model.families import Families
 from shmguard.model.order import Order
 from shmguard.model.records import HOST, Mount, MountId, Workload
 from shmguard.watch.ledger import Ledger
-from shmguard.watch.names import NameIndex
+from shmguard.watch.names import Directory, NameIndex
 
 _FIRST_SCAN_SECONDS = 10.0  # half of what the shipped epilog allows
 
@@ -42,23 +42,30 @@ def _wait_for_first_scan(ledger: Ledger, is_meant: _IsMeant) -> None:
 
 
 def _search(
-    index: NameIndex, is_meant: _IsMeant, families: Families
+    index: NameIndex, is_meant: _IsMeant, families: Families, *, whole_trees: bool
 ) -> tuple[set[str], "array[int]"]:
     reapable = {name for name, family in families.by_name.items() if family.reap}
     names, unknown, last, is_member = set[str](), array("Q"), None, False
+    made: dict[Directory | None, str] = {}  # the job's outermost directory that each lies in
     for directory in index.top.tree():
+        if outer := made.get(directory.parent) or made.get(directory):
+            made[directory] = outer
         for base, entry in directory.items():
             creator = entry.creator
             if (creator is None or entry.inferred) and entry.family in reapable:
                 unknown.extend(() if entry.is_directory else (entry.inode,))
             if creator is not last:
                 last, is_member = creator, is_meant(creator.workload if creator else None)
-            if is_member:
+            if is_member and outer not in names:
                 family = families.match(name := directory.path(base), entry.is_directory)
-                if family.directory and family.reap:
-                    names.add(family.top_of(name))  # it goes whole, so all in it counts
+                if whole_trees:
+                    names.add(name.partition("/")[0])
+                elif family.directory and family.reap:  # it goes whole, so all in it counts
+                    names.add(min(family.top_of(name), outer or name, key=len))
                 elif not entry.is_directory:
-                    names.add(name)
+                    names.add(outer or name)
+                if below := directory.directories.get(base):
+                    made[below] = name
     return names, unknown
 
 
@@ -74,7 +81,9 @@ def find(order: Order, mounts: Iterable[Mount], ledger: Ledger, families: Famili
     _wait_for_first_scan(ledger, is_meant)
     for mount in mounts:
         index = ledger.indexes.get(mount.id)
-        names, unknown = _search(index, is_meant, families) if index else (set(), array("Q"))
+        names, unknown = set[str](), array("Q")
+        if index:
+            names, unknown = _search(index, is_meant, families, whole_trees=order.own_files)
         if names or mount.scope == HOST or mount.shared or is_meant(mount.workload):
             found.mounts.append(mount)
             found.of_unknown_maker.setdefault(mount.device, array("Q")).extend(unknown)

@@ -7,11 +7,12 @@ from typing import Any
 
 from shmguard.linux.tree import is_too_deep
 from shmguard.model.records import Entry, Mount, Process, Workload
+from shmguard.policy.own_files import MOST_NAMES
 
 UNKNOWN_DIRECTORY = "…"  # in a name, for directories that are not followed
 # Per user too, so that one user's flood cannot leave another's segments unknown.
 MAX_NAMES, MAX_NAMES_PER_USER = 750_000, 250_000
-MAX_NESTED, MAX_NESTED_PER_USER = 200_000, 50_000
+MAX_NESTED, MAX_NESTED_PER_USER = 360_000, MOST_NAMES
 
 
 class Quota:
