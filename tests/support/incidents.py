@@ -29,6 +29,7 @@ from shmguard.policy import (
     grow,
     ipc_limits,
     leftovers,
+    limits,
     mounts,
     oom,
     removals,
@@ -57,6 +58,9 @@ LOGS = {
     "semaphores": "semget failed: No space left on device",
     "sysv queues": "msgget failed: No space left on device",
     "queues": "mq_open: No space left on device",
+    "files": "RuntimeError: received 0 items of ancdata",
+    "maps": "RuntimeError: unable to mmap 128 bytes from file <filename not specified>: "
+    "Cannot allocate memory (12)",
     "vague": "NCCL error: unhandled system error",
     "stuck": "PID 5012 - process\n#1 __pthread_mutex_lock_full ()\n#9 __run_exit_handlers ()",
 }
@@ -106,6 +110,8 @@ def _ipc_limits(job):
         item = IpcObject(resource.kind, 1, "", ALICE, ALICE, 1, (0,), semaphores=1, reserved=1)
         left = [LeftoverIpc(item, job, ended=True)]
         yield name, ipc_limits.running_out([item], {name: 1}, Config(), reapable=left)
+    yield "open_files", {0: limits.near_open_files(job, NODE, 900, (1024, 4096), Config())}
+    yield "mappings", {0: limits.near_mappings(job, NODE, 60000, 65530, Config())}
 
 
 def _bad_mounts():
@@ -146,7 +152,7 @@ def _leftovers(job, orphan):
 
 def _outgrown(job):
     private = replace(NODE, scope=job.workload.name, workload=job.workload)
-    yield "default_size", {0: grow.outgrown(grow.Growth(private, 64 * MIB, 512 * MIB), 70 * MIB)}
+    yield "default_size", {0: grow.outgrown(private, 512 * MIB, 70 * MIB)}
 
 
 def from_every_rule(workload="slurm:4211"):
