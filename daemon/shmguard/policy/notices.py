@@ -189,8 +189,8 @@ def as_output(notices: Sequence[Notice], job: str, node: str) -> str:
 def as_comment(notices: Sequence[Notice], node: str, before: str) -> str | None:
     """A job's AdminComment with the gravest notice, or None if it is to stay as it was."""
     first = notices[0]
-    kept, has_notice, _ = before.partition(MARK)
-    if has_notice and first.severity != Severity.CRITICAL:
+    kept, _, said = before.partition(MARK)
+    if said and own_files.CAUSE not in said.split()[:1] and first.severity != Severity.CRITICAL:
         return None  # another node of the job has spoken, and may have had worse to tell
     # Older releases of sacctmgr change case and quotes, which would ruin a site's own data.
     if kept != kept.lower() or _NOT_PLAIN.search(kept):

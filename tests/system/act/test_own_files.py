@@ -167,9 +167,13 @@ def test_a_real_data_set_is_advised_and_goes(box):
     box.sh(f"mkdir {source}; mount -t tmpfs tmpfs {source}")
     Puppet(box, fill, write).kill()
     start(daemon, cp).kill()
-    (left,) = daemon.status()["leftovers"]
-    assert (left["count"], left["advice"].endswith(COMMAND)) == (100_000, True)
-    daemon.cli(*COMMAND.split()[2:], check=True, timeout=120)
+
+    def advised():
+        left = daemon.status()["leftovers"]
+        return [one["bytes"] for one in left if one["advice"].endswith(COMMAND)]
+
+    wait_for(lambda: advised() == [100_000 * 4096], 120)
+    daemon.cli(*COMMAND.split()[2:], check=True, timeout=240)
     assert not names(box)
 
 

@@ -99,7 +99,7 @@ def test_sysv_limits(sandbox):
 def test_orphans_with_and_without_the_daemon(sandbox):
     daemon = Daemon(sandbox, config={"leaks": {"min_age": "0"}, "census": {"interval": "1s"}})
     options = ("--socket", daemon.socket, "--config", daemon.config_file)
-    job = start(sandbox, holder("nccl-Ab3xQ9"), uid=ALICE, cgroup="slurm/uid_1500/job_7")
+    job = Puppet(sandbox, "hold('nccl-Ab3xQ9', MIB)", cgroup="slurm/uid_1500/job_7")
     assert findings(sandbox, *options) == set()
     job.kill()
     daemon.wait_for_incident("leak")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.cache import SOURCE
 from support.host import ALICE, BOB
 from support.slurm import SEGMENT, Slurm
 
@@ -69,6 +70,40 @@ def test_a_burst_drains_nothing_and_leftovers_drain_until_they_are_gone(slurm, s
     assert queue(slurm)[neighbour] == "RUNNING"
     wait_for_resumer(slurm)
     assert not node.path("/var/lib/shmguard/slurm-hook.json").exists()
+
+
+def stage_data(slurm, shmguard):
+    """A job that leaves a data set. With no exit records, its tar must live until it is seen."""
+    script = """
+        mkdir -p imagenet/train; head -c 97M /dev/zero > imagenet/train/shard
+        { tar -c imagenet; until [ -e "go-$SLURM_JOB_ID" ]; do sleep 0.1; done; } |
+            tar -xi -C /dev/shm
+        rm -r imagenet
+    """
+    job = slurm.submit("sh", "-c", script, uid=ALICE)
+    slurm.wait_for(lambda: f"slurm:{job}" in shmguard.cli("ls").stdout)
+    slurm.node.run("touch", slurm.node.scratch / f"go-{job}")
+    slurm.wait_for_end(job)
+    return job
+
+
+def test_the_advice_for_a_jobs_own_files_brings_the_node_back(slurm, shmguard):
+    node, epilog = slurm.node, (SOURCE / "packaging/slurm/epilog").read_text()
+    node.write("/etc/slurm/hooks/epilog", epilog, mode=0o755)
+    told = slurm.output(stage_data(slurm, shmguard))
+    assert "The job left 97.0 MiB of its own files in /dev/shm: imagenet/." in told
+    refused = slurm.submit("echo", "ran", uid=BOB)
+    slurm.wait_for(lambda: slurm.reason().startswith("shmguard: /dev/shm is 97% full"))
+    (left,) = shmguard.status()["leftovers"]
+    node.sh(left["advice"].partition("sudo ")[2])
+    slurm.wait_for_output(refused, "ran")
+    wait_for_resumer(slurm)
+
+    epilog = epilog.replace('options=""', 'options="--own-files"')
+    node.write("/etc/slurm/hooks/epilog", epilog, mode=0o755)
+    assert "epilog removed them: imagenet/." in slurm.output(stage_data(slurm, shmguard))
+    assert node.run("ls", "/dev/shm").stdout == ""
+    assert check_health(slurm) == "none"
 
 
 def test_a_drain_outlasts_a_reboot_and_only_the_refused_job_is_released(slurm, shmguard):

@@ -9,7 +9,7 @@ import pytest
 
 from support.daemon import Daemon
 from support.host import ALICE, BOB
-from support.puppet import slurm
+from support.puppet import Puppet, slurm
 from support.snippets import asker, holder, program, request_line, start
 from support.waiting import wait_for
 
@@ -37,7 +37,7 @@ def test_one_user_cannot_get_anothers_names_from_any_command_or_port(daemon):
         os.posix_fallocate(files[0].fileno(), 0, 62 << 20)
     """
     start(sandbox, program(hers), uid=ALICE)
-    leaker = start(sandbox, holder("vllm_offload_secret.mmap"), uid=ALICE, cgroup=slurm(1))
+    leaker = Puppet(sandbox, "hold('vllm_offload_secret.mmap', MIB)", cgroup=slurm(1))
     start(sandbox, holder("bobs-held", "bobs-removed"), uid=BOB)
     wait_for(lambda: daemon.metric("shmguard_segments_created_total") == 5)
     leaker.kill()

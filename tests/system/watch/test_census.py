@@ -112,7 +112,7 @@ def test_a_killed_jobs_leftovers_are_reaped_and_nothing_beside_them(box):
     survivor = box.spawn(*loader, uid=ALICE, cgroup=slurm(2))
     Puppet(box, "leave('dataset/torch_1_70002'); leave('weights.pt')", cgroup=slurm(1))
     Puppet(box, "leave('psm_0123abcd')", cgroup=slurm(1))
-    Puppet(box, "leave('joblib_memmapping_folder_1_dead/array.pkl')", cgroup=slurm(1))
+    Puppet(box, "leave('joblib_memmapping_folder_1_dead/array.pkl', MIB)", cgroup=slurm(1))
     Puppet(box, "leave('joblib_memmapping_folder_2_live/array.pkl')", cgroup=slurm(2))
     zombie = Puppet(box, "map_only(hold('psm_0123abcd'))", cgroup=slurm(3))
     zombie.begin("lose_main_thread()")
@@ -193,10 +193,22 @@ def test_a_requeued_job_does_not_keep_its_last_lifes_leftovers(box):
     assert orphans(daemon, *AT_ONCE) == {"torch_1_70001"}
 
 
+def test_a_few_kib_of_leftovers_are_no_leak_but_many_segments_are(box):
+    daemon = Daemon(box, path=None, config={"leaks": {"min_age": "0"}})
+    Puppet(box, "leave('cuda.shm.5dc.1a2b.1', 80 * 1024)", cgroup=slurm(1)).kill()
+    Puppet(box, "for _ in range(100): sysv(0, 1)", uid=CAROL, cgroup=slurm(2)).kill()
+    assert "cuda.shm.5dc.1a2b.1" in orphans(daemon)
+    daemon.status()
+    daemon.wait_for_incident("leak")
+    assert [(one["uid"], one["count"]) for one in daemon.incidents("leak")] == [(CAROL, 100)]
+
+
 def test_the_daemon_reaps_only_when_told_to(box):
     config = {"census": {"interval": "200ms"}, "leaks": {"min_age": "0", "keep": ["psm_0*"]}}
     daemon = Daemon(box, config=config)
-    Puppet(box, "leave('psm_aaaaaaaa'); leave('psm_00000000'); leave('notes')", uid=CAROL).kill()
+    Puppet(
+        box, "leave('psm_aaaaaaaa', MIB); leave('psm_00000000'); leave('notes')", uid=CAROL
+    ).kill()
     assert daemon.wait_for_incident("leak")["segments"] == ["psm_aaaaaaaa"]
     daemon.status()
     assert "psm_aaaaaaaa" in names(box)
