@@ -22,7 +22,7 @@
   peers_remove: true # the peer rank, or the last rank to attach
   reap: true
   private: true
-  lookalike: &word '(?:nccl-|plasma)[A-Za-z][a-z]{2}[a-z0-9]{3}' # 3 in 100 random ones too
+  lookalike: &word '(?:nccl-|plasma|nvidia_dali_)[A-Za-z][a-z]{2}[a-z0-9]{3}' # 3 in 100 random ones too
   error: NCCL WARN unlink shared memory failed
 
 - name: cuda
@@ -37,8 +37,9 @@
   private: true
   error: "SemLock._rebuild: FileNotFoundError"
 
+# joblib makes one as it is imported, which tells remedies.grow that it is loaded.
 - name: loky
-  pattern: 'sem\.loky-(?P<pid>\d+)-[a-z0-9_]{8}'
+  pattern: 'sem\.(?:loky|joblib)-(?P<pid>\d+)-[a-z0-9_]{8}'
   peers_remove: true # loky's tracker
   reap: true
   private: true
@@ -78,13 +79,42 @@
   lookalike: *word
 
 - name: vllm
-  pattern: 'vllm_offload_.+\.mmap'
+  pattern: 'vllm_offload_.+\.mmap|VLLM_OBJECT_STORAGE_SHM_BUFFER_[0-9a-f]{32}'
   reap: true
 
 - name: sglang
   pattern: 'sgl_shm_\w+_(?P<pid>\d+)_[0-9a-f]{8}'
   peers_remove: true # the consuming rank
   reap: true
+
+- name: sglang_server
+  pattern: 'multi_tokenizer_args_(?P<pid>\d+)|sglang_loads_[\w.-]+_[0-9a-f]{8}\.shm'
+  peers_remove: true # the resource tracker
+  reap: true
+  private: true
+
+- name: deepspeed
+  pattern: 'deepspeed_allreduce_buffer_\d+_[\w.:-]*_\d+' # a uid, an address, a port and a rank
+  reap: true
+  private: true
+
+- name: dali
+  pattern: 'nvidia_dali_[A-Za-z0-9]{6}'
+  reap: true
+  private: true
+  lookalike: *word
+
+- name: nvshmem
+  pattern: 'mps_shm_\d+|sysmem_symm_heap'
+  peers_remove: true # any rank, or the next job
+  reap: true
+  lookalike: 'mps_shm_\d+'
+
+- name: rocm
+  pattern: 'hip_(?P<pid>[1-9]\d*)_(?:0|[1-9]\d*)'
+  peers_remove: true # the last process to use the event
+  reap: true
+  lookalike: '.*'
 
 - name: triton
   pattern: 'triton_python_backend_shm_region_.+'
@@ -131,6 +161,13 @@
 - name: ucx
   pattern: 'ucx_shm_posix_[0-9a-f]+'
   reap: true
+
+# The shm provider's pid:uid:number, and EFA's address. 12:30:45 is a time.
+- name: libfabric
+  pattern: '(?P<pid>[1-9]\d*):(?P<uid>0|[1-9]\d{2,})(?::\d+){1,2}|fe80::[0-9a-f:]+_[0-9a-f]{4}_[0-9a-f]{8}_[0-9a-f]{4,8}'
+  reap: true
+  private: true
+  lookalike: '\d+:0:.*' # a 0 need not be root's uid
 
 - name: intel_psm
   pattern: 'psm[23]_shm\..+'

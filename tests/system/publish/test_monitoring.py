@@ -26,7 +26,7 @@ FROM_RULES = "shmguard:"  # test_fleet.py has the panels that read recorded seri
 PURGING = "Nodes that purge"  # this panel needs a logind, which a sandbox lacks
 GOLDEN = (CHECKOUT / "tests/data/metrics.txt").read_text().splitlines()
 
-# One for each built-in family.
+# Of 19 built-in families.
 NAMES = """
     torch_1_2_3 nccl-Ab12Cd cuda.shm.0.1f.1 sem.mp-abcd1234 sem.loky-1-abcd1234 sem.Ab12Cd
     psm_0123abcd pym-1-abcd1234 joblib_memmapping_folder_1_a plasmaAb12Cd vllm_offload_a.mmap
@@ -184,10 +184,10 @@ def busy_node(make_sandbox, workloads, site_families=()):
     return series, sum(most.values())
 
 
-def test_a_node_with_8_jobs_exports_at_most_400_series(make_sandbox):
+def test_a_node_with_8_jobs_exports_at_most_450_series(make_sandbox):
     jobs = [crowd.slurm_job(n, uid=2000 + n, names=NAMES) for n in range(8)]
     series, most = busy_node(make_sandbox, jobs)
-    assert len(series) <= most <= 400
+    assert len(series) <= most <= 450
     assert {s.labels["scope"] for s in series if "scope" in s.labels} == {
         "host",
         *(job["scope"] for job in jobs),
