@@ -6,6 +6,8 @@ it shows the error that the fault should cause. Anything else stops the benchmar
 
 import os
 import re
+import shlex
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,24 +15,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measure import show
-from support import package
+from measure import chosen, show
+from support import bench_programs, package
 from support.daemon import Daemon
-from support.host import ALICE, job, python
-from support.leftovers import RECLAIM_SECONDS, STAGINGS
+from support.host import ALICE, BOB, job, python
+from support.leftovers import KILLED, NEXT, RECLAIM_SECONDS, STAGINGS
 from support.node import Node
 from support.podman import Podman
+from support.puppet import slurm
 from support.sandbox import Sandbox
 from support.vm import crash_loop
 from support.vm.daemons import Unit
 from support.vm.docker import Docker
 from support.vm.kubernetes import Kubernetes, container
 from support.vm.machine import VirtualMachine
+from support.waiting import wait_for
 
 Settings = dict[str, Any] | None
 
 GUARD = {"guard": {"mode": "protect"}}
-REMEDIES = {**GUARD, "remedies": {"grow": True, "repair": True, "reclaim": True}}
+REMEDIES = {**GUARD, "remedies": dict.fromkeys(("grow", "repair", "reclaim", "raise_limits"), True)}
 COLUMNS = {"no shmguard": None, "guard alone": GUARD, "remedies": REMEDIES}
 
 REPAIR_SECONDS = 2  # what the manual promises
@@ -53,6 +57,16 @@ child.start()
 child.join()
 print("lost" if child.exitcode else "done")
 """
+MANY_SEGMENTS = """
+import ctypes, os, time
+libc = ctypes.CDLL(None, use_errno=True)
+time.sleep(1)
+for number in range(5000):
+    assert libc.shmget(0, 4096, 0o1600) >= 0, f"{number}: {os.strerror(ctypes.get_errno())}"
+print("done")
+"""
+# A new node tries 100 ports before it gives up.
+DDS_NODES = 110
 
 
 class Case(NamedTuple):
@@ -81,12 +95,72 @@ def _to_the_end(started: Any) -> str:
     return str(started.output)
 
 
-def _dataloader_in_podman(settings: Settings) -> str:
-    with Sandbox(pid_namespace=True) as box:
-        podman = Podman(box)
+def _in_podman(*command: object) -> Callable[[Settings], str]:
+    def run(settings: Settings) -> str:
+        with Sandbox(pid_namespace=True) as box:
+            podman = Podman(box)
+            _start_daemon(box, settings)
+            return _to_the_end(box.spawn(*podman.prefix(), *command))
+
+    return run
+
+
+@contextmanager
+def _sandbox(settings: Settings, size: str = "256m") -> Iterator[Sandbox]:
+    with Sandbox(size=size, pid_namespace=True) as box:
         _start_daemon(box, settings)
-        loader = job("dataloader", "file_descriptor", "--batches=20", f"--tensor-bytes={10 << 20}")
-        return _to_the_end(box.spawn(*podman.prefix(), *loader))
+        yield box
+
+
+def _submit(box: Sandbox, number: int, uid: int, *command: object) -> Any:
+    """As a Slurm job, with no network but its own loopback."""
+    offline = "unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"
+    user = "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"
+    home = box.scratch / f"job{number}"
+    box.run("install", "-d", f"--owner={uid}", home)
+    return box.spawn(*offline, *user, *command, env={"HOME": home}, cgroup=slurm(number))
+
+
+def _kill(box: Sandbox) -> None:
+    for pid in box.pids(slurm(KILLED)):  # so that none cleans up after another
+        os.kill(pid, signal.SIGSTOP)
+    box.kill_cgroup(slurm(KILLED))
+    time.sleep(RECLAIM_SECONDS)
+
+
+def _deepspeed(settings: Settings) -> str:
+    """Each rank leaves 66 MiB, although the job ends well."""
+    command = bench_programs.deepspeed_all_reduce()
+    with _sandbox(settings, "200m") as box:
+        first = _submit(box, KILLED, BOB, *command)
+        assert first.wait(JOB_SECONDS) == 0, first.output
+        _kill(box)
+        return _to_the_end(_submit(box, NEXT, ALICE, *command))
+
+
+def _fast_dds(settings: Settings) -> str:
+    node = shlex.quote(str(bench_programs.dds_node()))
+    with _sandbox(settings) as box:
+        first = _submit(box, KILLED, BOB, "sh", "-c", f"{node} talk & " * DDS_NODES + "wait")
+        wait_for(lambda: first.output.count("ready") == DDS_NODES, JOB_SECONDS)
+        _kill(box)
+        return _to_the_end(_submit(box, NEXT, ALICE, "sh", "-c", f"{node} talk & {node} listen"))
+
+
+def _apptainer(settings: Settings) -> str:
+    """It binds the node's /dev/shm. A job keeps 140 MiB there, and has up to 60 in flight."""
+    options = "file_system", "--workers=1", "--keep=7", f"--tensor-bytes={5 << 20}"
+    with _sandbox(settings) as box:
+        loader = *bench_programs.apptainer(box), *job("dataloader", *options)
+        _submit(box, KILLED, BOB, *loader).wait_for_output("batch 20\n", JOB_SECONDS)
+        _kill(box)
+        return _to_the_end(_submit(box, NEXT, ALICE, *loader, "--batches=20"))
+
+
+def _open_files(settings: Settings) -> str:
+    loader = job("dataloader", "file_descriptor", "--batches=500", "--keep=500")
+    with _sandbox(settings) as box:
+        return _to_the_end(_submit(box, NEXT, ALICE, "prlimit", "--nofile=1024:", *loader))
 
 
 def _after_a_killed_job(name: str) -> Callable[[Settings], str]:
@@ -150,24 +224,37 @@ def _run(case: Case) -> None:
     show(case.what, "".join(f"{one:<13}" for one in outcomes), "dies first, finishes last", met)
 
 
-def _table(*cases: Case) -> None:
+def _table(asked: str, **cases: Case) -> None:
+    rows = chosen(asked, cases)
     show("", "".join(f"{one:<13}" for one in COLUMNS))
-    for case in cases:
-        _run(case)
+    for row in rows:
+        _run(cases[row])
 
 
-def survival() -> None:
+def survival(asked: str = "") -> None:
     """Which jobs live through each fault"""
+    large = job("dataloader", "file_descriptor", "--batches=20", f"--tensor-bytes={10 << 20}")
+    segments, full, lost = python("-c", MANY_SEGMENTS), "Bus error|No space", "FileNotFoundError"
     _table(
-        Case("DataLoader, default Podman container", _dataloader_in_podman, "Bus error|No space"),
-        Case("Open MPI, after a killed job", _after_a_killed_job("openmpi"), FAILED),
-        Case("MPICH, after a killed job", _after_a_killed_job("mpich"), FAILED),
-        Case("shmget, after a killed job's SysV segments", _after_a_killed_job("sysv"), FAILED),
-        Case("multiprocessing, mode 755", _mode_755, "Permission denied"),
-        Case("DataLoader, logout", _dataloader_at_logout, "could not unlink|unable to open"),
-        Case("SharedMemory, logout", _hand_over_at_logout("segment"), "FileNotFoundError"),
-        Case("multiprocessing lock, logout", _hand_over_at_logout("lock"), "FileNotFoundError"),
-        Case("SysV semaphore, logout", _sysv_at_logout, "Invalid argument|Identifier removed"),
+        asked,
+        podman=Case("DataLoader, default Podman container", _in_podman(*large), full),
+        openmpi=Case("Open MPI, after a killed job", _after_a_killed_job("openmpi"), FAILED),
+        mpich=Case("MPICH, after a killed job", _after_a_killed_job("mpich"), FAILED),
+        sysv=Case(
+            "shmget, after a killed job's SysV segments", _after_a_killed_job("sysv"), FAILED
+        ),
+        deepspeed=Case("DeepSpeed, after another user's job", _deepspeed, "SIGSEGV|SIGBUS"),
+        fast_dds=Case("Fast DDS, after another user's killed nodes", _fast_dds, "heard nothing"),
+        apptainer=Case("DataLoader in Apptainer, after a killed job", _apptainer, full),
+        open_files=Case("DataLoader, open-file limit", _open_files, "Too many open files|ancdata"),
+        shmmni=Case("shmget, a container's kernel.shmmni", _in_podman(*segments), "4096: No space"),
+        mode=Case("multiprocessing, mode 755", _mode_755, "Permission denied"),
+        logout=Case("DataLoader, logout", _dataloader_at_logout, "could not unlink|unable to open"),
+        shared_memory=Case("SharedMemory, logout", _hand_over_at_logout("segment"), lost),
+        lock=Case("multiprocessing lock, logout", _hand_over_at_logout("lock"), lost),
+        semaphore=Case(
+            "SysV semaphore, logout", _sysv_at_logout, "Invalid argument|Identifier removed"
+        ),
     )
 
 
@@ -179,6 +266,21 @@ class _Guest:
     def _set_up(self, settings: Settings) -> None:
         unit = Unit(self._vm)
         unit.start_afresh(settings) if settings else unit.stop()
+
+    def map_limit(self, settings: Settings) -> str:
+        """Emulation is too slow for 65,530 tensors, so plain mappings stand for most of them."""
+        bench_programs.put_pytorch(self._vm)
+        self._set_up(None)
+        # An earlier run may have raised it, and noted that on the mount.
+        self._vm.sh(
+            "sysctl vm.max_map_count=65530; umount -l /dev/shm; mount -t tmpfs shm /dev/shm"
+        )
+        self._set_up(settings)
+        kept = "--mappings=63000", "--tensors=100", "--batches=40", "--keep=40"
+        loader = job("dataloader", "file_system", "--workers=1", *kept)
+        started = self._vm.start_job(*loader, uid=ALICE)
+        started.wait()
+        return str(started.output)
 
     def nccl_in_docker(self, settings: Settings) -> str:
         self._docker.start()
@@ -211,16 +313,25 @@ class _Guest:
             pod = crash_loop.start(cluster)
             return "done" if crash_loop.comes_up(pod, tries=2) else FAILED
 
+    def vllm(self, settings: Settings) -> str:
+        with self._cluster_with(settings) as cluster:
+            pod = crash_loop.start(cluster, script=crash_loop.VLLM)
+            is_up = crash_loop.comes_up(pod, tries=1) and crash_loop.restarts(pod) == 1
+            return "done" if is_up else str(pod.status)
 
-def survival_vm() -> None:
-    """The same for Docker and Kubernetes, in the virtual machine"""
+
+def survival_vm(asked: str = "") -> None:
+    """The same for the map limit, Docker and Kubernetes, in the virtual machine"""
     with tempfile.TemporaryDirectory() as directory:
         deb = package.build(Path(directory))
         with VirtualMachine(attach=os.environ.get("SHMGUARD_VM")) as vm:
             package.install(vm, deb)
-            guest = _Guest(vm)
+            guest, full = _Guest(vm), "No space"
             _table(
-                Case("NCCL-sized buffers, Docker's default", guest.nccl_in_docker, "No space"),
-                Case("NCCL-sized buffers, a pod's default", guest.nccl_in_a_pod, "No space"),
-                Case("Crash-looping pod, full emptyDir", guest.crash_loop, FAILED),
+                asked,
+                maps=Case("DataLoader, map limit", guest.map_limit, "unable to mmap.*allocate"),
+                docker=Case("NCCL-sized buffers, Docker's default", guest.nccl_in_docker, full),
+                pod=Case("NCCL-sized buffers, a pod's default", guest.nccl_in_a_pod, full),
+                crash_loop=Case("Crash-looping pod, full emptyDir", guest.crash_loop, FAILED),
+                vllm=Case("Crashed vLLM pod, its first restart", guest.vllm, "'exitCode': 135"),
             )

@@ -4,6 +4,7 @@ import argparse
 import collections
 import gc
 import itertools
+import mmap
 import time
 
 gc.disable()  # it is a third of PyTorch's import
@@ -34,12 +35,14 @@ def main():
     parser.add_argument(
         "--step-seconds", type=float, default=0.02, help="stands for the GPU's work"
     )
+    parser.add_argument("--mappings", type=int, default=0, help="stand for tensors kept before")
     options = parser.parse_args()
 
     torch.multiprocessing.set_sharing_strategy(options.strategy)
     samples = Samples(options.tensors, options.tensor_bytes)
     loader = DataLoader(samples, batch_size=1, num_workers=options.workers)
     kept = collections.deque(maxlen=options.keep)
+    _mappings = [mmap.mmap(-1, 1) for _ in range(options.mappings)]
     try:
         for number, batch in enumerate(itertools.islice(loader, options.batches), 1):
             assert all(tensor[0, -1] == 1 for tensor in batch)

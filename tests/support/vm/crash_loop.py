@@ -7,12 +7,18 @@ _SCRIPT = (
     "work map torch_1_$(date +%s) 28 || exit 1; "
     "test -e /dev/shm/crashed && exec work hold; touch /dev/shm/crashed; exit 1"
 )
+# 72% of the mount, below any warning level. The next run spends 10 s starting up.
+VLLM = """
+name=VLLM_OBJECT_STORAGE_SHM_BUFFER_$(tr -d - < /proc/sys/kernel/random/uuid)
+test -e /dev/shm/crashed && exec work sleep 10 map $name 23 hold
+touch /dev/shm/crashed; timeout -s KILL 5 work map $name 23 sleep 600; exit 1
+"""
 MOUNTS = [{"name": "dshm", "mountPath": "/dev/shm"}]
 VOLUMES = [{"name": "dshm", "emptyDir": {"medium": "Memory", "sizeLimit": "32Mi"}}]
 
 
-def start(kubernetes, name="looping"):
-    main = container("sh", "-c", _SCRIPT, volumeMounts=MOUNTS)
+def start(kubernetes, name="looping", script=_SCRIPT):
+    main = container("sh", "-c", script, volumeMounts=MOUNTS)
     return kubernetes.start_pod(name, main, volumes=VOLUMES, restartPolicy="Always")
 
 
