@@ -276,7 +276,7 @@ class _Guest:
             "sysctl vm.max_map_count=65530; umount -l /dev/shm; mount -t tmpfs shm /dev/shm"
         )
         self._set_up(settings)
-        kept = "--mappings=63000", "--tensors=100", "--batches=40", "--keep=40"
+        kept = "--mappings=64000", "--tensors=100", "--batches=20", "--keep=20"
         loader = job("dataloader", "file_system", "--workers=1", *kept)
         started = self._vm.start_job(*loader, uid=ALICE)
         started.wait()

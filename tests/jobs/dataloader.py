@@ -42,7 +42,8 @@ def main():
     samples = Samples(options.tensors, options.tensor_bytes)
     loader = DataLoader(samples, batch_size=1, num_workers=options.workers)
     kept = collections.deque(maxlen=options.keep)
-    _mappings = [mmap.mmap(-1, 1) for _ in range(options.mappings)]
+    # Neighbours differ in access, or the kernel would merge them.
+    _mappings = [mmap.mmap(-1, 1, mmap.MAP_PRIVATE, n % 2) for n in range(options.mappings)]
     try:
         for number, batch in enumerate(itertools.islice(loader, options.batches), 1):
             assert all(tensor[0, -1] == 1 for tensor in batch)
