@@ -39,6 +39,7 @@ BENCHMARKS = {
     "starts": "mounts",
     "survival": "survival",
     "survival_vm": "survival",
+    "harm": "harm",
     "healthy": "healthy",
 }
 
