@@ -75,10 +75,10 @@ class Outcome(NamedTuple):
 class Site:
     """A sandbox with Podman, and with a daemon unless `remedies` is None."""
 
-    def __init__(self, box: Sandbox, remedies: dict[str, Any] | None) -> None:
+    def __init__(self, box: Sandbox, remedies: dict[str, Any] | None, path: str | None) -> None:
         self.box, self.podman, self.daemon = box, Podman(box), None
         if remedies:
-            self.daemon = Daemon(box, path=None, config={"remedies": remedies})
+            self.daemon = Daemon(box, path=path, config={"remedies": remedies})
             box.before_close.pop()
 
     def confirm(self, remedy: str, scope: str | None = None) -> None:
@@ -115,13 +115,15 @@ class Case(NamedTuple):
     run: Callable[[Site], Outcome]
     mode: int = 0o1777  # of the host's mount
     exclude: tuple[str, ...] = ()
+    sees_exits: bool = False  # the kernel sends no exit records into a pid namespace
 
 
 @contextmanager
 def _site(case: Case, *, remedies: bool) -> Iterator[Site]:
-    # The pid namespace keeps the daemon from this machine's containers.
-    with Sandbox(mode=case.mode, pid_namespace=True) as box:
-        yield Site(box, {**ALL_ON, "exclude": list(case.exclude)} if remedies else None)
+    # Outside a pid namespace, only --path keeps the daemon from this machine's containers.
+    path = "/dev/shm" if case.sees_exits else None
+    with Sandbox(mode=case.mode, pid_namespace=not path) as box:
+        yield Site(box, {**ALL_ON, "exclude": list(case.exclude)} if remedies else None, path)
 
 
 def _outcome(job: Process) -> Outcome:
@@ -267,7 +269,7 @@ def _chosen_limits(site: Site) -> Outcome:
 
 
 def _fill_the_mount(site: Site) -> None:
-    Puppet(site.box, "hold('data', 240 * MIB)", uid=BOB, cgroup=slurm(2))
+    Puppet(site.box, "leave('data', 240 * MIB)", uid=BOB, cgroup=slurm(2))
 
 
 def _near_own_limit(site: Site) -> None:
@@ -276,11 +278,11 @@ def _near_own_limit(site: Site) -> None:
     bob.do("hold('data', 100 * MIB)")
 
 
-def _hand_over(kind: str, meanwhile: Callable[[Site], None], seconds: float, site: Site) -> Outcome:
+def _hand_over(kind: str, meanwhile: Callable[[Site], None], site: Site) -> Outcome:
     command = SYSTEM_PYTHON, "-u", job_file("hand_over")
     producer = site.box.spawn(*command, "leave", kind, uid=ALICE, cgroup=slurm(1))
     producer.wait_for_output("\n")
-    time.sleep(seconds)
+    time.sleep(3)  # for the daemon to record the maker
     producer.close_stdin()
     assert producer.wait() == 0, producer.output
     site.box.kill_cgroup(slurm(1))
@@ -290,9 +292,8 @@ def _hand_over(kind: str, meanwhile: Callable[[Site], None], seconds: float, sit
     return _outcome(site.box.spawn(*take, uid=ALICE, cgroup=slurm(3)))
 
 
-def _handed(what: str, kind: str, meanwhile: Any = _fill_the_mount, seconds: float = 3) -> Case:
-    """The producer runs for `seconds`. The daemon learns how a process ends only if it lasts."""
-    return Case(what, partial(_hand_over, kind, meanwhile, seconds))
+def _handed(what: str, kind: str, meanwhile: Any = _fill_the_mount, *, seen: bool = False) -> Case:
+    return Case(what, partial(_hand_over, kind, meanwhile), sees_exits=seen)
 
 
 def _postgresql_in_the_next_job(site: Site) -> Outcome:
@@ -310,6 +311,7 @@ def _postgresql_in_the_next_job(site: Site) -> Outcome:
     site.box.kill_cgroup(slurm(1))
     _fill_the_mount(site)
     site.confirm_reclaim()
+    (site.box.shm / "data").unlink()
     return _outcome(start(3, "pg_ctl restart --log=$PGDATA/log", PARALLEL_JOIN))
 
 
@@ -339,10 +341,11 @@ PARTS = {
         Case("a container's shmmni and open files", _chosen_limits),
     ],
     "handed": [
-        _handed("psm_, another user fills the mount", "psm"),
-        _handed("the same from a brief producer", "psm", seconds=0),
-        _handed("that, another user near a memory limit", "psm", _near_own_limit, seconds=0),
-        _handed("a SharedMemory with a name", "named"),
+        _handed("psm_, another user fills the mount", "psm", seen=True),
+        _handed("the same, with no exit records", "psm"),
+        _handed("the same, made by a Pool's worker", "pool", seen=True),
+        _handed("psm_, another user nears a memory limit", "psm", _near_own_limit, seen=True),
+        _handed("a SharedMemory with a name", "named", seen=True),
         _handed("a SysV segment with a key", "keyed"),
         _handed("a private SysV segment, by its id", "private"),
         Case("PostgreSQL, restarted by the next job", _postgresql_in_the_next_job),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from all_remedies import ALL_ON
 from measure import show, sized
 from shmguard.units import parse_duration
 from support.daemon import Daemon
@@ -14,12 +15,7 @@ from support.podman import Podman
 from support.puppet import MIB, Puppet, bound_shm, private_shm, slurm
 from support.sandbox import Sandbox
 
-# The mount stays past this warning level, so `reclaim` is looking for something to take throughout.
-SETTINGS = {
-    "guard": {"mode": "protect"},
-    "space": {"warning": "10%"},
-    "remedies": {"grow": True, "repair": True, "reclaim": True},
-}
+SETTINGS = {"guard": {"mode": "protect"}, "remedies": ALL_ON}
 LENGTH = sized("1h", "20s")
 POD = "11111111-1111-4111-8111-111111111111"
 VOLUME = f"/run/kubelet/pods/{POD}/volumes/kubernetes.io~empty-dir/shm"
@@ -91,14 +87,21 @@ def healthy(length: str = LENGTH) -> None:
         lost = sum(not (box.shm / name).exists() for name in kept)
         tally["sizes"] += len(lasting)
         tally["changed"] += sum(puppet.shm_size != mib * MIB for puppet, mib in lasting.items())
-        uses = Counter(one["cause"] for one in daemon.incidents("remedied"))
-        assert uses["grow"], "no default container was grown, so the remedies were not on"
-        assert daemon.incidents("space_low"), "space never ran short, so reclaim had no reason"
+        remedied = daemon.incidents("remedied")
+        uses = Counter(one["cause"] for one in remedied)
+        grown = {one["scope"] for one in remedied if one["cause"] == "grow"}
+        assert grown, "no default container was grown, so the remedies were not on"
+        # Nothing healthy gives reclaim a reason, so a killed job shows that it was looking.
+        Puppet(box, "leave('torch_1_2871040113_0', MIB)", cgroup=slurm(4))
+        box.kill_cgroup(slurm(4))
+        daemon.wait_for_incident("remedied", lambda one: "slurm:4" in one["workloads"])
 
     show("length", length)
     show("jobs that failed", f"{tally['failed']} of {tally['jobs']}", "none", not tally["failed"])
     show("files lost", f"{lost} of {len(kept)}", "none", not lost)
     changed = tally["changed"]
     show("chosen sizes changed", f"{changed} of {tally['sizes']}", "none", not changed)
-    show("default containers grown", str(uses.pop("grow")))
-    show("other uses of a remedy", str(uses.total()), "none", not uses)
+    show("default containers grown", str(len(grown)))
+    show("default limits raised", f"{uses['raise_limits']} times")
+    others = uses["repair"] + uses["reclaim"]
+    show("repairs and reclaims", str(others), "none", not others)

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from measure import cpu_seconds, fanotify_info, show, sized, spread
+from all_remedies import ALL_ON
+from measure import chosen, cpu_seconds, fanotify_info, show, sized, spread
 from support.daemon import Daemon
+from support.host import job
 from support.podman import Podman
 from support.process import Process
 from support.puppet import private_shm
@@ -18,6 +20,7 @@ from support.sandbox import Sandbox
 from support.waiting import wait_for
 
 STARTS, GROWN_STARTS = sized((10, 100), (2, 2))
+LOADER_STARTS, IN_FLIGHT_MIB = sized((100, 8192), (3, 2560))  # both are past grow's first step
 CONTAINERS = sized(300, 5)
 SETTLE_SECONDS = sized(90, 1)  # until the daemon has stopped looking for GPUs in the containers
 MEASURED_SECONDS = sized(60, 6)
@@ -25,8 +28,8 @@ MEASURED_SECONDS = sized(60, 6)
 BUSY = "import os\nwhile True: os.system('true')"
 SAYS_WHEN = "cut -d' ' -f22 /proc/$$/stat; stat -c %Ld /dev/shm; sleep 0.6"
 SAYS_WHEN_AND_SIZE = "cut -d' ' -f22 /proc/$$/stat; sleep 0.5; stat -fc %b /dev/shm"
-# The daemon sees all this machine's containers, and must grow only the benchmark's.
-GROW_OURS = {"remedies": {"grow": True, "exclude": ["*", "!shmguard-bench-*"]}}
+# The daemon sees all this machine's containers, and must touch only the benchmark's.
+ONLY_OURS = {"remedies": {**ALL_ON, "exclude": ["*", "!shmguard-bench-*"]}}
 DIES_AT_ONCE = """
 import mmap, os
 fd = os.open("/dev/shm/data", os.O_CREAT | os.O_RDWR)
@@ -133,20 +136,51 @@ def _milliseconds_to_grow(box: Sandbox, podman: Podman, daemon: Daemon, number: 
     ticks, pages = map(int, box.run(*prefix, "sh", "-c", SAYS_WHEN_AND_SIZE).stdout.split())
     if pages * os.sysconf("SC_PAGE_SIZE") <= 2**26:
         return float("inf")
-    grown = daemon.wait_for_incident("remedied", lambda one: one["scope"] == podman.scope())
+    ours = "grow", podman.scope()
+    grown = daemon.wait_for_incident("remedied", lambda one: (one["cause"], one["scope"]) == ours)
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     at = datetime.fromisoformat(grown["time"].replace("Z", "+00:00")).timestamp()
     return 1000 * (at - booted - ticks / os.sysconf("SC_CLK_TCK"))
 
 
-def growth() -> None:
-    """From a Podman container's first process to its larger /dev/shm"""
-    for others, node in ((0, Sandbox), (CONTAINERS, _crowded_node)):
-        with node() as box:
-            podman, daemon = Podman(box), Daemon(box, path=None, config=GROW_OURS)
-            box.before_close.pop()
-            wait_for(lambda: daemon.metric("shmguard_mounts_watched") > others)  # noqa: B023
-            delays = [_milliseconds_to_grow(box, podman, daemon, n) for n in range(GROWN_STARTS)]
-        in_time = sum(delay <= 250 for delay in delays)
-        figure = f"{spread(delays, 0)} ms; {in_time} of {GROWN_STARTS} in time"
-        show(f"grown after, beside {others} others", figure, "250 ms", in_time == GROWN_STARTS)
+def _first_step(others: int) -> None:
+    with _crowded_node() if others else Sandbox() as box:
+        podman, daemon = Podman(box), Daemon(box, path=None, config=ONLY_OURS)
+        box.before_close.pop()
+        wait_for(lambda: daemon.metric("shmguard_mounts_watched") > others)
+        delays = [_milliseconds_to_grow(box, podman, daemon, n) for n in range(GROWN_STARTS)]
+    in_time = sum(delay <= 250 for delay in delays)
+    figure = f"{spread(delays, 0)} ms; {in_time} of {GROWN_STARTS} in time"
+    show(f"grown after, beside {others} others", figure, "250 ms", in_time == GROWN_STARTS)
+
+
+def _loader_survives(box: Sandbox, podman: Podman, number: int) -> bool:
+    prefix = podman.prefix(f"--name=shmguard-bench-{number}")
+    ended = box.run(*prefix, *job("in_flight", IN_FLIGHT_MIB), check=False, timeout=600)
+    assert not ended.returncode or re.search("Bus error|No space", ended.stderr), ended.stderr
+    return not ended.returncode
+
+
+def _second_step() -> None:
+    """The workers' first segments are its sign, and they are already filling the first step."""
+    with Sandbox() as box:
+        podman = Podman(box)
+        lives = _loader_survives(box, podman, 0)
+        what = f"DataLoader with {IN_FLIGHT_MIB / 1024:g} GiB in flight"
+        show(f"{what}, no shmguard", "survives" if lives else "dies", "dies", not lives)
+        Daemon(box, path=None, config=ONLY_OURS)
+        box.before_close.pop()
+        lived = sum(_loader_survives(box, podman, n + 1) for n in range(LOADER_STARTS))
+    figure = f"survives {lived} of {LOADER_STARTS} starts"
+    show(f"{what}, remedies", figure, "all", lived == LOADER_STARTS)
+
+
+def growth(parts: str = "") -> None:
+    """Whether a Podman container gets its larger /dev/shm in time"""
+    every = {
+        "alone": lambda: _first_step(0),
+        "crowded": lambda: _first_step(CONTAINERS),
+        "dataloader": _second_step,
+    }
+    for part in chosen(parts, every):
+        every[part]()

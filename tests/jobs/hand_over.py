@@ -2,21 +2,30 @@
 
 import ctypes
 import sys
-from multiprocessing import resource_tracker, shared_memory
+from multiprocessing import Pool, resource_tracker, shared_memory
 
 SIZE, MESSAGE = 4096, b"for the next job"
-NAMES = {"psm": None, "named": "checkpoint"}
+NAMES = {"psm": None, "pool": None, "named": "checkpoint"}
 KEYS = {"private": 0, "keyed": 0x5AFE}
 
 libc = ctypes.CDLL(None)
 libc.shmat.restype = ctypes.c_ssize_t
 
-action, kind, *ticket = sys.argv[1:]
-if action == "leave" and kind in NAMES:
-    segment = shared_memory.SharedMemory(NAMES[kind], create=True, size=SIZE)
+
+def leave(name):
+    segment = shared_memory.SharedMemory(name, create=True, size=SIZE)
     resource_tracker.unregister(f"/{segment.name}", "shared_memory")  # track=False, from 3.13 on
     segment.buf[: len(MESSAGE)] = MESSAGE
-    print(segment.name)
+    return segment.name
+
+
+action, kind, *ticket = sys.argv[1:]
+if (action, kind) == ("leave", "pool"):
+    with Pool(1) as pool:  # which ends its workers with SIGTERM
+        print(pool.apply(leave, [None]))
+        sys.stdin.read()
+elif action == "leave" and kind in NAMES:
+    print(leave(NAMES[kind]))
     sys.stdin.read()
 elif action == "leave":
     number = libc.shmget(KEYS[kind], SIZE, 0o1600)
