@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from all_remedies import ALL_ON
 from measure import chosen, show
 from support import bench_programs, package
 from support.daemon import Daemon
@@ -29,13 +30,11 @@ from support.vm.daemons import Unit
 from support.vm.docker import Docker
 from support.vm.kubernetes import Kubernetes, container
 from support.vm.machine import VirtualMachine
-from support.waiting import wait_for
 
 Settings = dict[str, Any] | None
 
 GUARD = {"guard": {"mode": "protect"}}
-REMEDIES = {**GUARD, "remedies": dict.fromkeys(("grow", "repair", "reclaim", "raise_limits"), True)}
-COLUMNS = {"no shmguard": None, "guard alone": GUARD, "remedies": REMEDIES}
+COLUMNS = {"no shmguard": None, "guard alone": GUARD, "remedies": {**GUARD, "remedies": ALL_ON}}
 
 REPAIR_SECONDS = 2  # what the manual promises
 FAILED = "failed"  # of a case that sees only how its job ended
@@ -141,8 +140,8 @@ def _deepspeed(settings: Settings) -> str:
 def _fast_dds(settings: Settings) -> str:
     node = shlex.quote(str(bench_programs.dds_node()))
     with _sandbox(settings) as box:
-        first = _submit(box, KILLED, BOB, "sh", "-c", f"{node} talk & " * DDS_NODES + "wait")
-        wait_for(lambda: first.output.count("ready") == DDS_NODES, JOB_SECONDS)
+        crowd = _submit(box, KILLED, BOB, "sh", "-c", f"nice -19 {node} crowd {DDS_NODES}")
+        crowd.wait_for_output("ready", 60)
         _kill(box)
         return _to_the_end(_submit(box, NEXT, ALICE, "sh", "-c", f"{node} talk & {node} listen"))
 

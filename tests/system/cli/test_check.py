@@ -12,7 +12,7 @@ import pytest
 from support.daemon import Daemon
 from support.host import ALICE, BOB
 from support.puppet import Puppet, slurm
-from support.snippets import holder, program, start
+from support.snippets import program, start
 from support.waiting import wait_for
 
 
