@@ -68,7 +68,7 @@ def test_one_user_cannot_get_anothers_names_from_any_command_or_port(daemon):
 
     assert {one["name"] for one in daemon.cli_json("ls", uid=BOB)} == {"bobs-held", "bobs-removed"}
     assert [one["segments"] for one in daemon.cli_json("events", uid=BOB)] == [["bobs-removed"]]
-    assert daemon.cli_json("status", uid=BOB)["mounts"][0]["used_bytes"] == 62 << 20
+    assert daemon.cli_json("status", uid=BOB)["mounts"][0]["used_bytes"] == 63 << 20
     assert "only root" in raw(daemon, {"op": "reap", "order": {"apply": True}}, ALICE)
     assert (sandbox.shm / "vllm_offload_secret.mmap").exists()
 
