@@ -100,7 +100,6 @@ def dask():
 def queue():
     """As deep as the kernel allows, like the default of a posix_ipc that was built here."""
     depth = int(Path("/proc/sys/fs/mqueue/msg_max").read_text())
-    print("chose", depth, "messages")
     libc, wanted = ctypes.CDLL(None, use_errno=True), (ctypes.c_long * 8)(0, depth, 8192)
     if libc.mq_open(b"/work", os.O_CREAT | os.O_RDWR, 0o600, wanted) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -77,6 +77,7 @@ class LeftoverIpc:
     creator: Process | None
     ended: bool
     unshared_for: float = inf  # seconds since another workload's use
+    left_on_purpose: bool = False  # its creator ended normally, and may have passed its id on
 
     @property
     def workload(self) -> Workload | None:

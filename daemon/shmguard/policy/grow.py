@@ -30,6 +30,9 @@ _UNDER_RAY = 0.2  # of the workload's memory. Ray moves its store here if 30% fi
 _MOST_GIVEN, _MOST_KEPT = 0.6, 0.7
 _SMALLEST_STEP = 1.1  # each change is on record
 
+# multiprocessing.Array goes here while it fits, and to /tmp after that. So its use shows no need.
+_ARRAYS, _SEMAPHORES = "python_heap", {"python_semaphore", "glibc_semaphore", JOBLIB_LOADED}
+
 SHORT = "the node is short of memory"
 
 
@@ -84,7 +87,7 @@ def plan(mount: Mount, use: Use, spare: int, config: Config) -> Growth | None:
     free, size = spare + use.used, use.size
     memory = mount.memory_limit or free
     wanted = ceiling = min(_amount(config.grow_limit, memory), _MOST_GIVEN * free)
-    if use.peak <= needed_above(mount, size):
+    if use.peak <= needed_above(mount, size) or set(use.families) - _SEMAPHORES == {_ARRAYS}:
         start = _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
         if GPU_FAMILIES.isdisjoint(use.families):
             if size != default_size(mount):

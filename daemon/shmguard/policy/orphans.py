@@ -166,11 +166,15 @@ class OrphanRule:
         yield from (members for top, members in trees.items() if top not in spoilt)
 
     def ipc(self, leftovers: Iterable[LeftoverIpc]) -> list[LeftoverIpc]:
+        is_asked = self.on_request or self.lives is not None
         return [
             item
             for item in leftovers
             if self.is_left(item.creator, item.ended)
             and item.unshared_for >= self.min_age
-            and (self.at_once or self._is_old(max(item.object.times)))
+            and (
+                (self.at_once and (is_asked or not item.left_on_purpose))
+                or self._is_old(max(item.object.times))
+            )
             and not keeps_ipc(self.keep, item.object)
         ]

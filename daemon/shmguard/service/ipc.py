@@ -33,6 +33,10 @@ class Ipc:
         while True:
             began, watch = clock.now(), stopwatch()
             found = {} if (is_idle := node.ipc.is_idle()) else await in_thread(self._look)
+            node.ipc.endings = {
+                key: node.ipc.endings.get(key) or node.processes.ending_of(creator)
+                for key, creator in node.ipc.creators.items()
+            }
             figures: list[object] = [(one.severity, one.figures) for one in found.values()]
             if figures != known:
                 known = figures

@@ -14,6 +14,7 @@ from shmguard.model.families import Families
 from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.records import (
     NAMES_SHOWN,
+    Ending,
     Entry,
     IpcObject,
     Left,
@@ -119,8 +120,8 @@ def _hidden_devices(all_facts: Iterable[MountFacts], holders: Holders) -> Iterat
 
 def _leftover(item: IpcObject, watch: IpcWatch, table: ProcessTable) -> LeftoverIpc:
     creator, shared_at = watch.creators.get(item.id), watch.shared_at.get(item.id, -inf)
-    ended = _has_ended(creator, item.uid, table)
-    return LeftoverIpc(item, creator, ended, clock.now() - shared_at)
+    ended, ending = _has_ended(creator, item.uid, table), watch.endings.get(item.id, Ending())
+    return LeftoverIpc(item, creator, ended, clock.now() - shared_at, bool(ending.normal))
 
 
 def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens, *, whole: bool) -> None:
@@ -265,7 +266,7 @@ def take_census(
         census.blind_spots += unread
     if complete:
         census.orphaned_ipc = rule.ipc(leftovers)
-        census.reapable_ipc = replace(rule, at_once=True).ipc(leftovers)
+        census.reapable_ipc = replace(rule, at_once=True, on_request=True).ipc(leftovers)
     census.hidden_devices.update(_hidden_devices(facts, holders))
     return census
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shmguard import clock
 from shmguard.linux import ipc
-from shmguard.model.records import IpcObject, Process
+from shmguard.model.records import Ending, IpcObject, Process
 from shmguard.policy.orphans import is_used_by_outsider
 from shmguard.watch.ipc_users import Users, UserSearch, last_users
 from shmguard.watch.processes import Processes
@@ -33,6 +33,7 @@ class IpcWatch:
     def __init__(self) -> None:
         self.creators: dict[int, Process] = {}  # of SysV shm, by id
         self.shared_at: dict[int, float] = {}  # when another workload last used one of them
+        self.endings: dict[int, Ending] = {}  # of their creators. The loop keeps these
         self.vanished: deque[Vanished] = deque(maxlen=65536)
         self.search = UserSearch()
         self._users: dict[str, Users] = {}

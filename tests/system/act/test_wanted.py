@@ -9,7 +9,7 @@ import pytest
 
 from support.daemon import Daemon
 from support.host import ALICE, BOB, job, python
-from support.puppet import Puppet, slurm
+from support.puppet import MIB, Puppet, slurm
 from support.reaping import AT_ONCE, names, orphans
 from support.waiting import wait_for
 
@@ -164,6 +164,23 @@ exec(input())
 
 def pidfds_tell_exits():
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
+
+
+def test_reclaim_leaves_a_sysv_segment_whose_maker_ended_normally(make_sandbox):
+    box = make_sandbox(pid_namespace=True)
+    daemon = Daemon(box, path=None, config={"remedies": {"reclaim": True}})
+    producer = Puppet(box, "sysv(0, MIB)", cgroup=slurm(1))
+    killed = Puppet(box, "sysv(0, 2 * MIB)", cgroup=slurm(2))
+    saved = daemon.state_dir / "creators.json"
+    wait_for(lambda: saved.exists() and len(json.loads(saved.read_text())["sysv"]) == 2)
+    daemon.status()
+    producer.process.close_stdin()
+    assert producer.process.wait() == 0
+    killed.kill()
+    daemon.wait_for_incident("remedied", lambda one: "slurm:2" in one["workloads"])
+    assert (str(MIB) in box.run("ipcs", "--shmems").stdout) == pidfds_tell_exits()
+    daemon.cli("reap", "--now", "--apply", check=True)
+    assert str(MIB) not in box.run("ipcs", "--shmems").stdout
 
 
 @pytest.mark.parametrize("exit_records", [True, False])

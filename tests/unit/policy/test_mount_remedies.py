@@ -56,6 +56,8 @@ def test_the_two_steps(memory_limit, settings, first, last):
         ({"pytorch", "loky"}, 64 * MIB, None),
         ({"pytorch", "loky"}, 65 * MIB, 20 * GIB),
         ({"other"}, 65 * MIB, 20 * GIB),
+        ({"python_heap", "python_semaphore"}, GIB, None),
+        ({"python_heap", "python_shared_memory"}, 65 * MIB, 20 * GIB),
     ],
 )
 def test_the_second_step_waits_while_a_program_may_have_yet_to_choose(made, used, after):
