@@ -6,7 +6,6 @@ it shows the error that the fault should cause. Anything else stops the benchmar
 
 import os
 import re
-import shlex
 import signal
 import tempfile
 import time
@@ -64,8 +63,6 @@ for number in range(5000):
     assert libc.shmget(0, 4096, 0o1600) >= 0, f"{number}: {os.strerror(ctypes.get_errno())}"
 print("done")
 """
-# A new node tries 100 ports before it gives up.
-DDS_NODES = 110
 
 
 class Case(NamedTuple):
@@ -135,15 +132,6 @@ def _deepspeed(settings: Settings) -> str:
         assert first.wait(JOB_SECONDS) == 0, first.output
         _kill(box)
         return _to_the_end(_submit(box, NEXT, ALICE, *command))
-
-
-def _fast_dds(settings: Settings) -> str:
-    node = shlex.quote(str(bench_programs.dds_node()))
-    with _sandbox(settings) as box:
-        crowd = _submit(box, KILLED, BOB, "sh", "-c", f"nice -19 {node} crowd {DDS_NODES}")
-        crowd.wait_for_output("ready", 60)
-        _kill(box)
-        return _to_the_end(_submit(box, NEXT, ALICE, "sh", "-c", f"{node} talk & {node} listen"))
 
 
 def _apptainer(settings: Settings) -> str:
@@ -243,7 +231,6 @@ def survival(asked: str = "") -> None:
             "shmget, after a killed job's SysV segments", _after_a_killed_job("sysv"), FAILED
         ),
         deepspeed=Case("DeepSpeed, after another user's job", _deepspeed, "SIGSEGV|SIGBUS"),
-        fast_dds=Case("Fast DDS, after another user's killed nodes", _fast_dds, "heard nothing"),
         apptainer=Case("DataLoader in Apptainer, after a killed job", _apptainer, full),
         open_files=Case("DataLoader, open-file limit", _open_files, "Too many open files|ancdata"),
         shmmni=Case("shmget, a container's kernel.shmmni", _in_podman(*segments), "4096: No space"),

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from support import conda, debian, job_libraries
-from support.cache import CHECKOUT, SYSTEM_PYTHON, cached, quietly, read_list
+from support.cache import SYSTEM_PYTHON, cached, quietly, read_list
 from support.host import HARNESS, JOB_LIBRARIES, job_file
 
 _ROOT = "/run/apptainer-root"
@@ -52,13 +52,3 @@ def put_pytorch(vm):
             vm.sh("cat >> /opt/partial/tar", input=archive[at : at + _PIECE_BYTES])
         vm.sh(f"cd /opt/partial; tar -xf tar; rm tar; chmod 755 .; mv $PWD {_GUEST_LIBRARIES}")
     vm.run("ln", "-sfn", _GUEST_LIBRARIES, JOB_LIBRARIES)
-
-
-def dds_node():
-    """The program of tests/jobs/dds_node.cpp."""
-    source = CHECKOUT / "tests/jobs/dds_node.cpp"
-
-    def build(directory):
-        quietly("g++", "-o", directory / "dds_node", source, "-lfastrtps", "-lfastcdr")
-
-    return cached("dds-node", source.read_text(), build) / "dds_node"
