@@ -148,7 +148,8 @@ def in_daemon(
 
 def by_itself(directories: list[str], config: Config, order: Order) -> Report:
     if order.workload and (order.own_files or not order.now):
-        raise ShmguardError("--workload needs a daemon that watched the job, and none answers")
+        where = f" for {text.listing(directories)}" if directories else ""
+        raise ShmguardError(f"--workload needs a daemon that watched the job. None answers{where}")
     mounts, trail = MountFinder(directories).find().mounts.values(), open_trail(None)
     if order.apply:
         # As an exception, so that no file is left under the name that it has just before its end.

@@ -115,8 +115,8 @@ class MountCensus:
     hidden_users: bool = False  # processes that we cannot see may use it
     summed: dict[tuple[str, int], Summed] = field(default_factory=dict)  # by top directory and uid
     promised: int = 0  # the holes in sparse segments, which a write would have to fill
-    # Of jobs' own files: why a job's names below a top-level one must stay, the top-level
-    # directories that jobs have in common, and the directories with names that have no record.
+    # Of jobs' own files: why one job's names, or with None any job's, must stay below a top-level
+    # one; the top-level directories that jobs share; the directories with unrecorded names.
     spoilt: dict[tuple[str, Workload | None], str] = field(default_factory=dict)
     common: set[str] = field(default_factory=set)
     unrecorded: set[str] = field(default_factory=set)

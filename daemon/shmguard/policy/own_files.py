@@ -9,7 +9,7 @@ from shmguard import clock
 from shmguard.model.census import MountCensus
 from shmguard.model.deletion import keeps_file
 from shmguard.model.records import HOST, Entry, Mount, Process, Stamp, Workload
-from shmguard.model.segments import Traits
+from shmguard.model.segments import SegmentTable, Traits
 
 CAUSE = "own_files"
 # As a Life's `shared_at`: some opens were missed. It is so long ago that no leftover waits for it.
@@ -63,6 +63,8 @@ class Makers:
                 why = f"{name} is not known to be the job's" if entry else _TOO_MANY
                 counted.spoilt.setdefault((top, above.workload), why)
         if not (maker and entry):
+            if directory and not is_directory:  # it may be of one set with any job's files here
+                counted.spoilt.setdefault((top, None), f"{name} is not known to be the job's")
             return None
         if is_directory:
             self._directories[name] = maker, entry
@@ -81,13 +83,22 @@ class Makers:
         return maker
 
 
+def _in_use(segments: SegmentTable) -> dict[str, str]:
+    """By directory, a name that is held: itself, or a file in it."""
+    held = (
+        (segments[r].name, segments.traits[r]) for r in segments.rows(lambda t: bool(t.holders))
+    )
+    found = {name if alike.is_directory else name.rpartition("/")[0]: name for name, alike in held}
+    return found | {"": ""}
+
+
 def trees(
     counted: MountCensus, wanted: Callable[[Traits], bool], keep: Sequence[str]
 ) -> Iterator[tuple[str, list[int], str | None]]:
     """What each job has below each top-level name: that name, the rows, and why they must stay."""
     segments, spoilt = counted.segments, dict(counted.spoilt)
     found = defaultdict[tuple[str, Workload | None], list[int]](list)
-    in_common = Counter[object]()
+    in_common, in_use = Counter[object](), _in_use(segments)
     for row in segments.rows(lambda alike: alike.own and wanted(alike)):
         name, alike = segments[row].name, segments.traits[row]
         key = name.partition("/")[0], alike.creator.workload if alike.creator else None
@@ -98,8 +109,11 @@ def trees(
             spoilt[key] = f"another workload has a directory in {key[0]}"
         elif alike.holders:
             spoilt[key] = f"{name} is in use"
+        elif neighbour := in_use.get(name.rpartition("/")[0]):
+            spoilt.setdefault(key, f"{neighbour} is in use")
         elif keeps_file(keep, counted.mount, name):
             spoilt[key] = f"leaks.keep matches {name}"
         elif key[0] in counted.unread or name.rpartition("/")[0] in counted.unrecorded:
             spoilt[key] = "not all of it could be read" if key[0] in counted.unread else _TOO_MANY
-    yield from ((key[0], rows, spoilt.get(key)) for key, rows in found.items())
+    for (top, job), rows in found.items():
+        yield top, rows, spoilt.get((top, job)) or spoilt.get((top, None))

@@ -111,7 +111,8 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
     lives = lives_of(census, order.workload) if order.workload else None
     found = Plan(next(iter(lives or ()), None))
     running = found.workload and _still_running(census, found.workload)
-    if running and not (order.force or order.now):  # --now takes only what has ended
+    # --now takes only what has ended, which is none of a running job's own files.
+    if running and not order.force and (order.own_files or not order.now):
         if order.apply:
             raise ShmguardError(running)
         found.notes.append(f"--apply would refuse: {running}")

@@ -48,8 +48,8 @@ def test_an_ended_jobs_data_goes_only_on_request(box):
     job = start(daemon, STAGE, "leave('nccl-Ab3xYz'); os.symlink('/etc', 'set/link')")
     start(daemon, "leave('other/a'); leave('other-file')", number=2).kill()
     job.do("os.fork() or (hold('set/train/a'), time.sleep(600))", "hold('file')")
-    refused = daemon.cli("reap", "--workload", "slurm:1", "--own-files", "--apply")
-    assert "is still running" in refused.stderr
+    for hurry in ((), ("--now",)):
+        assert "is still running" in daemon.cli(*COMMAND.split()[2:], *hurry).stderr
     box.kill_cgroup(slurm(1))
 
     before = paths(box)
@@ -121,6 +121,28 @@ def test_a_name_whose_maker_was_too_quick_is_its_directorys(box):
     job.kill()
     reap(daemon)
     assert paths(box) == {"quick"}
+
+
+@pytest.mark.parametrize(
+    ("unseen", "use", "why"),
+    [
+        ("mkdir set; touch set/index", "", "set/index is not known to be the job's"),
+        ("mkdir -p set/val; touch set/val/a", "", "set/val/a is not known to be the job's"),
+        ("mkdir set", "fd = os.open('set', os.O_RDONLY)", "set is in use"),
+        ("mkdir set", "hold('set/other')", "set/other is in use"),
+        ("mkdir set", "hold('set/other/a')", None),
+    ],
+)
+def test_a_job_has_not_all_of_a_directory_whose_maker_was_too_quick(box, unseen, use, why):
+    daemon = Daemon(box)
+    daemon.process.signal(signal.SIGSTOP)
+    box.sh(f"cd /dev/shm; {unseen}", uid=ALICE, cgroup=slurm(1))
+    daemon.process.signal(signal.SIGCONT)
+    start(daemon, "leave('set/shard')").kill()
+    start(daemon, use or "pass", number=2)
+    notes = reap(daemon)["notes"]
+    assert notes == [f"The job's files at /dev/shm/set stay: {why}."] * bool(why)
+    assert ("set/shard" in paths(box)) == bool(why)
 
 
 @pytest.mark.parametrize("older_release", [False, True])
