@@ -28,6 +28,7 @@ _UNDER_RAY = 0.2  # of the workload's memory. Ray moves its store here if 30% fi
 # Of the node's free memory. A mount's pages count toward no process, so at the end of memory the
 # kernel would kill a neighbour.
 _MOST_GIVEN, _MOST_KEPT = 0.6, 0.7
+_MOST_OF_LIMIT = 0.9  # a mount that is larger than its workload's memory turns ENOSPC into a kill
 _SMALLEST_STEP = 1.1  # each change is on record
 
 # multiprocessing.Array goes here while it fits, and to /tmp after that. So its use shows no need.
@@ -77,6 +78,12 @@ def _amount(setting: float, memory: int) -> float:
     return setting * memory if setting <= 1 else setting
 
 
+def _limit(mount: Mount, memory: int, config: Config) -> float:
+    if config.grow_limit > 1 and mount.memory_limit:
+        return min(config.grow_limit, _MOST_OF_LIMIT * mount.memory_limit)
+    return _amount(config.grow_limit, memory)
+
+
 def least_size(mount: Mount, used: int) -> int:
     """Whatever lived with the default must go on living."""
     return -(-(used + default_size(mount)) // _MIB) * _MIB
@@ -86,7 +93,7 @@ def plan(mount: Mount, use: Use, spare: int, config: Config) -> Growth | None:
     """`spare` is the memory that the node can give, beside what the mount holds."""
     free, size = spare + use.used, use.size
     memory = mount.memory_limit or free
-    wanted = ceiling = min(_amount(config.grow_limit, memory), _MOST_GIVEN * free)
+    wanted = ceiling = min(_limit(mount, memory, config), _MOST_GIVEN * free)
     if use.peak <= needed_above(mount, size) or set(use.families) - _SEMAPHORES == {_ARRAYS}:
         start = _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
         if GPU_FAMILIES.isdisjoint(use.families):
@@ -153,7 +160,7 @@ def offer(incident: Incident, config: Config) -> Incident:
         return incident
     if mount.memory_limit is None and config.grow_limit <= 1:
         limit = f"{min(config.grow_limit, _MOST_GIVEN):.0%} of the node's free memory"
-    elif (after := _amount(config.grow_limit, mount.memory_limit or 0)) > size * _SMALLEST_STEP:
+    elif (after := _limit(mount, mount.memory_limit or 0, config)) > size * _SMALLEST_STEP:
         limit = text.size(int(after))
     else:
         return incident

@@ -73,7 +73,7 @@ def _faults(facts: MountFacts, held_devices: Collection[int]) -> Iterator[Fault]
         fix = f"sudo shmguard fix --path {path} --only mode --apply" if on_host else inside
         if not facts.mount.whole:  # `fix` refuses to open a mere directory to everyone
             problem, fix = f"is not a mount, and {problem}", mount_it
-        if facts.mode & 0o777 != 0o777:
+        if facts.mode & 0o333 != 0o333:  # no segment needs the right to list it
             yield "mode_denies", worst, f"{problem}, so some users cannot use it", fix
         else:
             if not facts.mode & stat.S_ISVTX:

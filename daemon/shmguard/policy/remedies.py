@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from shmguard.clock import Budget
 from shmguard.config import Config
+from shmguard.model import spelling
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import HOST, Mount, Workload
@@ -16,10 +17,12 @@ def is_excluded(workload: Workload | None, config: Config, *, on_host: bool = Fa
     """The last pattern that matches decides. One that begins with ! takes a workload back in."""
     names = [HOST] * on_host
     if workload:
-        image = None if workload.is_pod else workload.image  # a pod has its mount before any image
-        names += filter(None, (workload.name, workload.known_as, image))
+        image = "" if workload.is_pod else workload.image or ""  # a pod's mount precedes any image
+        names += filter(None, (workload.name, workload.known_as, image, image.rpartition(":")[0]))
     for pattern in reversed(config.remedies_exclude):
-        if any(fnmatchcase(name, pattern.removeprefix("!")) for name in names):
+        typed = pattern.removeprefix("!")
+        is_meant = workload and spelling.means(typed, workload.name, workload.known_as)
+        if is_meant or any(fnmatchcase(name, typed) for name in names):
             return not pattern.startswith("!")
     return False
 

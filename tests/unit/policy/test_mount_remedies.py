@@ -37,6 +37,8 @@ def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, use=None, **set
         (300 * MIB, {}, None, 150 * MIB),
         (128 * MIB, {}, None, None),
         (40 * GIB, {"grow_limit": GIB}, GIB, GIB),
+        (40 * GIB, {"grow_limit": 30 * GIB}, 1800 * MIB, 30 * GIB),
+        (500 * MIB, {"grow_limit": 2 * GIB}, 100 * MIB, 450 * MIB),
         (40 * GIB, {"grow_start": 8 * GIB}, 8 * GIB, 20 * GIB),
         (40 * GIB, {"grow_start": 1.0}, 20 * GIB, 20 * GIB),
     ],
@@ -129,6 +131,8 @@ def test_growth_is_offered_only_where_it_would_have_happened(mount, size, offere
         ((), set()),
         (("ml/*",), {"pod"}),
         (("*/postgres:*",), {"container"}),
+        (("x/postgres",), {"container"}),
+        (("3", "container:db", "pod:ml/a"), {"job", "container", "pod"}),
         (("slurm:*", "db"), {"job", "container"}),
         (("*", "!ml/*"), {"job", "container"}),
         (("!ml/*", "*"), {"job", "container", "pod"}),
@@ -143,6 +147,19 @@ def test_exclusions(patterns, excluded):
     }
     config = Config(remedies_exclude=patterns)
     assert {key for key, one in workloads.items() if remedies.is_excluded(one, config)} == excluded
+
+
+@pytest.mark.parametrize("pattern", ["db", "db.service", "unit:db", "unit:db.*"])
+def test_a_unit_is_excluded_by_any_of_its_spellings(pattern):
+    config = Config(remedies_exclude=(pattern,))
+    assert remedies.is_excluded(Workload("unit:db.service"), config)
+    assert not remedies.is_excluded(Workload("unit:db2.service"), config)
+
+
+@pytest.mark.parametrize(("mode", "severity"), [(0o1733, "warning"), (0o1770, "critical")])
+def test_a_mode_is_critical_only_if_someone_cannot_make_a_segment(mode, severity):
+    (bad,) = mounts.bad_mounts([MountFacts("/dev/shm", HOSTS, mode=mode)], Config()).values()
+    assert bad.severity == severity
 
 
 def test_a_name_is_waited_for_only_if_something_is_excluded():
