@@ -2,9 +2,9 @@
 
 from support.vm.kubernetes import container
 
-# Each run needs 28 of the 32 MiB, under a new name as PyTorch's are.
+# Each run needs 28 of the 32 MiB, under a new name as PyTorch's are, even in the same second.
 _SCRIPT = (
-    "work map torch_1_$(date +%s) 28 || exit 1; "
+    "work map torch_1_$(date +%s)_$(ls /dev/shm | wc -l) 28 || exit 1; "
     "test -e /dev/shm/crashed && exec work hold; touch /dev/shm/crashed; exit 1"
 )
 # 72% of the mount, below any warning level. The next run spends 10 s starting up.
