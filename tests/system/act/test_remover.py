@@ -19,7 +19,7 @@ from shmguard.act import aside, files, remover, sweep
 from shmguard.act.audit import Trail
 from shmguard.commands import sweeps
 from shmguard.errors import ShmguardError
-from shmguard.linux import tree
+from shmguard.linux import leases, tree
 from shmguard.model.deletion import Deletion, Outcome, Sweep
 from shmguard.model.holders import Holders, ProcessTable
 from shmguard.model.records import HOST, Mount
@@ -77,6 +77,8 @@ class Shm:
 
 @pytest.fixture
 def shm(sandbox):
+    # Asked once and cached, so ask now: a test's hook would take this lease for the remover's.
+    assert leases.why_none() is None
     return Shm(sandbox)
 
 
