@@ -171,3 +171,11 @@ def from_every_rule(workload="slurm:4211"):
     ):
         (incident,) = problems.values()
         yield cause, incident
+
+
+def filled_by_own_files():
+    """Such pairs for a mount that is full of the data of Alice's ended job, slurm:7."""
+    data = leftovers.Leftover(NODE, Workload("slurm:7"), ALICE, False, 60 * MIB, own=True)
+    for cause, incident in from_every_rule():
+        if cause == "full":
+            yield cause, leftovers.add_to(incident, [data], Config())

@@ -122,6 +122,8 @@ space_low:
       ended_workload: The ended job that left the most, if that is known.
       reapable_bytes: The part of `ended_bytes` that `reap_command` frees now.
       reap_command: That command.
+    own_files_bytes: &own_bytes For root, the part of `ended_bytes` that is one job's own data.
+    own_files_command: &own_command For root, the command that deletes that data.
     orphaned_bytes: The part of `ended_bytes` that has been unused for `leaks.min_age`.
     overcommitted_bytes: For `sparse`, what the segments can grow by beyond the free space.
     unknown_bytes: Bytes whose user is not yet known. A second incident follows once it is.
@@ -256,6 +258,8 @@ sigbus:
   figures:
     size_bytes: The mount's size.
     <<: *leftover_figures
+    own_files_bytes: *own_bytes
+    own_files_command: *own_command
   causes:
     full:
       means: The mount had no free page for a write.

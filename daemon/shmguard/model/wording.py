@@ -28,10 +28,9 @@ _PUBLIC = (  # the fields that go with a summary
     *("scope_name", "count", "bytes", "repeats", "inferred"),
 )
 _OF_WORKLOADS = ("workloads", "workload_names", "workload_images")
-_OF_LEFTOVERS = (
-    *("ended_bytes", "ended_workload", "reapable_bytes", "reap_command"),
-    *("own_files_bytes", "own_files_command"),
-)
+# Only root reads these: the command deletes the data of one user, who may not be the reader.
+_OF_OWN_FILES = ("own_files_bytes", "own_files_command")
+_OF_LEFTOVERS = ("ended_bytes", "ended_workload", "reapable_bytes", "reap_command", *_OF_OWN_FILES)
 
 
 class Named(NamedTuple):
@@ -179,13 +178,16 @@ def shown(record: Json) -> Json:
     return {key: value for key, value in record.items() if key != "words"}
 
 
+def _figures_without(record: Json, keys: Collection[str]) -> Json:
+    return {"figures": {key: one for key, one in record["figures"].items() if key not in keys}}
+
+
 def without_leftovers(record: Json) -> Json:
     if not (words := record.get("words")):
         return record
     offers = {one: done for one, done in words["offers"].items() if one != Remedy.RECLAIM}
-    figures = {key: value for key, value in record["figures"].items() if key not in _OF_LEFTOVERS}
     words = words | {"leftovers": None, "offers": offers}
-    return worded(record | {"figures": figures, "words": words})
+    return worded(record | _figures_without(record, _OF_LEFTOVERS) | {"words": words})
 
 
 def for_job(names: Collection[str], record: Json) -> Json:
@@ -231,7 +233,7 @@ def for_owner(record: Json, reader: Reader) -> Json:
     if words["leftovers"]:
         amount, makers, orphaned = words["leftovers"]
         words["leftovers"] = amount, masked(makers), orphaned
-    return worded(cut | {"words": words})
+    return worded(cut | _figures_without(record, _OF_OWN_FILES) | {"words": words})
 
 
 def for_others(record: Json, reader: Reader, summary: str) -> Json:
@@ -250,4 +252,4 @@ def for_others(record: Json, reader: Reader, summary: str) -> Json:
         "leftovers": words["leftovers"] and (words["leftovers"][0], [], 0),
         "own": [],
     }
-    return worded(cut | {"words": words})
+    return worded(cut | _figures_without(record, _OF_OWN_FILES) | {"words": words})

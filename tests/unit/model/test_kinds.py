@@ -56,7 +56,7 @@ def test_a_row_is_whole_and_names_only_what_exists(kind):
 
 def test_the_rules_give_the_causes_and_figures_of_the_table():
     made = {}
-    for expected, incident in incidents.from_every_rule():
+    for expected, incident in (*incidents.from_every_rule(), *incidents.filled_by_own_files()):
         shown = incident.to_json()
         assert shown["cause"] == expected
         assert incident.severity in row(incident.kind)["severities"]

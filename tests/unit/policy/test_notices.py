@@ -13,7 +13,7 @@ from shmguard.model.records import Workload
 from shmguard.model.wording import FOR_ADMINISTRATOR
 from shmguard.policy import leftovers, notices, remedies
 from shmguard.policy.notices import Finding
-from support.incidents import ALICE, from_every_rule
+from support.incidents import ALICE, filled_by_own_files, from_every_rule
 
 JOB = "slurm:4211"
 ALL = [incident for _, incident in from_every_rule(JOB)]
@@ -84,6 +84,14 @@ def test_a_job_that_filled_the_mount_is_not_told_that_ended_jobs_did(kind, reapa
     (one,) = told(left_by("slurm:7"))
     assert "ended" in one.message
     assert ("reap --workload slurm:7" in one.advice) == any(reapable)
+
+
+@pytest.mark.parametrize("incident", [one for _, one in filled_by_own_files()])
+def test_no_job_is_advised_to_have_the_data_of_another_deleted(incident):
+    assert "slurm:7 --own-files" in incident.to_json()["advice"]
+    (one,) = told(incident, failed_since=0)
+    assert "needs a decision" in one.advice
+    assert "--own-files" not in one.advice + one.comment
 
 
 def test_a_purge_whose_victim_was_not_seen_reaches_the_maker_if_it_failed():
