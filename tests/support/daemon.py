@@ -56,6 +56,15 @@ class Shmguard:
         return self.cli_json("status")
 
 
+def altered(sandbox, code):
+    """A `program` that runs `code` with the installed shmguard on its path."""
+    program_file = sandbox.scratch / "altered-shmguard"
+    launcher = Path(sandbox.sh("command -v shmguard").stdout.strip())
+    program_file.write_text(sandbox.read(launcher).partition("from shmguard")[0] + code)
+    program_file.chmod(0o755)
+    return str(program_file)
+
+
 class Daemon(Shmguard):
     """`shmguard run` in a Sandbox, or on a Node that has it. With path=None it finds mounts."""
 

@@ -35,6 +35,9 @@ class _Watch:
         self.actors: deque[Process] = deque(maxlen=_MOST_ACTORS)
         self.recent = rules.RecentRepairs()
 
+    def take_actors(self) -> list[Process]:
+        return [self.actors.popleft() for _ in range(len(self.actors))]
+
 
 class Repair(Rule):
     remedy = Remedy.REPAIR
@@ -90,12 +93,15 @@ class Repair(Rule):
     def _check(self, mount: Mount, seen: MountFacts, watch: _Watch) -> Iterator[Change]:
         with tree.reach(mount) as fd:
             watch.key = watch.key or self._mark(fd)
-            actors = [watch.actors.popleft() for _ in range(len(watch.actors))]
+            actors = watch.take_actors()
             status = os.fstat(fd)
             facts = replace(seen, mode=stat.S_IMODE(status.st_mode))
             mode = mode_to_restore(facts, status.st_uid, status.st_gid)
             watch.due |= bool(mode or not watch.key)
             if mode and self._may_change(mount, fd):
+                if self._events:  # a look can come before the event is read
+                    self.on_loop(self._hear, self._events)
+                actors += watch.take_actors()
                 # The others can only have changed its times.
                 by = next((one for one in reversed(actors) if one.uid in (0, status.st_uid)), None)
                 what = f"change the mode of {mount} from {facts.mode:04o} to {mode:04o}"

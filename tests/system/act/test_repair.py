@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from support.daemon import Daemon
+from support.daemon import Daemon, altered
 from support.host import ALICE, BOB
 from support.puppet import Puppet, as_user, docker, private_shm, slurm
 from support.waiting import wait_for
@@ -49,6 +49,25 @@ def test_it_is_offered_then_names_who_changed_the_mode_and_stops_if_they_go_on(s
     assert len(daemon.incidents("change_failed")) == 1
     assert daemon.metric("shmguard_remedies_total", remedy="repair") == 3
     assert daemon.metric("shmguard_would_remedy_total", remedy="repair") == 1
+
+
+SLOW_TO_HEAR = """\
+import trio
+from shmguard.cli import main
+from shmguard.service.repair import Repair
+Repair.hear_changes = staticmethod(trio.sleep_forever)
+main()
+"""
+
+
+def test_it_names_who_changed_the_mode_also_if_it_sees_the_mode_before_the_event(sandbox):
+    sandbox.run("chmod", "755", "/dev/shm")
+    daemon = Daemon(sandbox, config=REPAIR, program=altered(sandbox, SLOW_TO_HEAR))
+    daemon.wait_for_incident("remedied")  # so the mount is watched
+    cron = Puppet(sandbox, uid=0, cgroup="system.slice/harden.service")
+    cron.do("os.chmod('/dev/shm', 0o700)")
+    wait_for(lambda: len(daemon.incidents("remedied")) == 2)
+    assert daemon.incidents("remedied")[-1]["actor"]["workload"] == "unit:harden.service"
 
 
 @pytest.mark.parametrize("given", [0o1770, 0o1733])

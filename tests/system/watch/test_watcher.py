@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.daemon import Daemon
+from support.daemon import Daemon, altered
 from support.host import ALICE, python
 from support.snippets import holder, program, start
 from support.waiting import wait_for
@@ -176,12 +176,7 @@ main()
 
 
 def test_fanotify_without_file_ids_as_before_linux_5_17(sandbox):
-    program_file = sandbox.scratch / "old-shmguard"
-    launcher = Path(sandbox.sh("command -v shmguard").stdout.strip())
-    head = sandbox.read(launcher).partition("from shmguard")[0]
-    program_file.write_text(head + OLD_KERNEL)
-    program_file.chmod(0o755)
-    daemon = Daemon(sandbox, program=str(program_file))
+    daemon = Daemon(sandbox, program=altered(sandbox, OLD_KERNEL))
     changes = trace(daemon)
     code = """
         os.makedirs("a/b")
