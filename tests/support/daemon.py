@@ -11,8 +11,8 @@ import yaml
 
 from shmguard.commands.client import Client
 from support import metrics
-from support.cache import SOURCE
-from support.host import SOURCES, free_port, launcher
+from support.cache import SOURCE, SYSTEM_PYTHON
+from support.host import FIND_SHMGUARD, SOURCES, free_port, launcher
 from support.waiting import TIMEOUT_SECONDS, wait_for
 
 
@@ -59,8 +59,7 @@ class Shmguard:
 def altered(sandbox, code):
     """A `program` that runs `code` with the installed shmguard on its path."""
     program_file = sandbox.scratch / "altered-shmguard"
-    launcher = Path(sandbox.sh("command -v shmguard").stdout.strip())
-    program_file.write_text(sandbox.read(launcher).partition("from shmguard")[0] + code)
+    program_file.write_text(f"#!{SYSTEM_PYTHON}\n{FIND_SHMGUARD}{code}")
     program_file.chmod(0o755)
     return str(program_file)
 

@@ -22,6 +22,8 @@ HARNESS = Path("/run/harness")
 SOURCES = HARNESS / "checkout"
 JOB_LIBRARIES = HARNESS / "libraries"
 UNPACKED = HARNESS / "unpacked"
+# The first line of a script that imports shmguard in a sandbox.
+FIND_SHMGUARD = f"import sys; sys.path[:0] = ['{SOURCES}/daemon', '{HARNESS}/venv']\n"
 
 SEARCH_PATH = f"{HARNESS}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

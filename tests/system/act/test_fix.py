@@ -9,7 +9,7 @@ import pytest
 
 from support.cache import SYSTEM_PYTHON
 from support.daemon import Daemon
-from support.host import ALICE, HARNESS, SOURCES
+from support.host import ALICE, FIND_SHMGUARD, SOURCES
 from support.puppet import MIB, Puppet, bound_shm, docker, private_shm
 from support.waiting import wait_for
 
@@ -19,7 +19,7 @@ OLD_KERNEL = (
     SYSTEM_PYTHON,
     "-c",
     (
-        f"import sys; sys.path[:0] = ['{SOURCES}/daemon', '{HARNESS}/venv']\n"
+        f"{FIND_SHMGUARD}"
         "from shmguard.linux import libc; libc.SYS_FSPICK = 9999\n"
         "from shmguard.cli import main; main()"
     ),
@@ -135,8 +135,7 @@ subprocess.run("mount -t tmpfs -o size=8m,mode=700 other /dev/shm".split(), chec
 print(*(fix.carry_out(repair, None, apply=True)["outcome"] for repair in repairs))
 """
     box.sh("chmod 755 /dev/shm")
-    env = {"PYTHONPATH": f"{SOURCES}/daemon:{HARNESS}/venv"}
-    assert box.run(SYSTEM_PYTHON, "-c", script, env=env).stdout == "failed failed\n"
+    assert box.run(SYSTEM_PYTHON, "-c", FIND_SHMGUARD + script).stdout == "failed failed\n"
     assert "size=8192k,mode=700" in mounted(box)
     kinds = [one["kind"] for one in run_json(box, "events")]
     assert kinds == ["change_started", "change_failed"] * 2

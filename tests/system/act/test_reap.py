@@ -11,7 +11,7 @@ import pytest
 
 from support.cache import SYSTEM_PYTHON
 from support.daemon import Daemon
-from support.host import ALICE, BOB, CAROL, HARNESS, SOURCES
+from support.host import ALICE, BOB, CAROL, FIND_SHMGUARD, SOURCES
 from support.puppet import MIB, Puppet, slurm
 from support.reaping import AT_ONCE, names, orphans
 from support.waiting import wait_for
@@ -19,9 +19,8 @@ from support.waiting import wait_for
 EPILOG = SOURCES / "packaging/slurm/epilog"
 POD = "kubepods/burstable/pod0c1e2d3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
 # The command, killed at its 100th unlink. A signal from the test could come after the last.
-KILLED_MIDWAY = f"""
-import itertools, signal, sys
-sys.path[:0] = ["{SOURCES}/daemon", "{HARNESS}/venv"]
+KILLED_MIDWAY = f"""{FIND_SHMGUARD}
+import itertools, signal
 from shmguard.cli import main
 unlinks = itertools.count(1)
 def hook(event, _):

@@ -12,7 +12,7 @@ import pytest
 from shmguard.service import query_socket, web
 from shmguard.service.clients import Server
 from support.daemon import Daemon
-from support.host import ALICE, HARNESS, python
+from support.host import ALICE, FIND_SHMGUARD, python
 from support.snippets import request_line
 
 CLIENTS = 1000
@@ -108,8 +108,7 @@ print(sum(bool(one["mounts"]) for one in ThreadPoolExecutor(calls).map(status, r
 
 
 def status_calls(daemon, calls, seconds, uid):
-    head = daemon.host.read(HARNESS / "bin/shmguard").partition("from shmguard")[0]
-    command = python("-c", head + STATUS_CALLS, daemon.socket, seconds, calls)
+    command = python("-c", FIND_SHMGUARD + STATUS_CALLS, daemon.socket, seconds, calls)
     return daemon.host.run(*command, uid=uid, check=False)
 
 
