@@ -336,7 +336,7 @@ def _is_list(key: str) -> bool:
     return bool(SETTINGS[key].default == ())
 
 
-def _combine(contents: Iterable[tuple[Path, bytes]]) -> Config:
+def combine(contents: Iterable[tuple[Path, bytes]]) -> Config:
     values: dict[str, Any] = {}
     origins: dict[str, tuple[Origin, ...]] = {}
     for path, source in contents:
@@ -361,7 +361,7 @@ def read(
 
 def load(path: Path | None, candidate: sources.Candidate | None = None) -> Config:
     """Reads `path`, or the default file if there is one, and the files that go with it."""
-    return _combine(read(path, candidate))
+    return combine(read(path, candidate))
 
 
 def possible_keeps(contents: Iterable[tuple[Path, bytes]]) -> tuple[str, ...]:
@@ -381,4 +381,4 @@ def possible_keeps(contents: Iterable[tuple[Path, bytes]]) -> tuple[str, ...]:
 
 
 def parse(source: bytes, path: Path) -> Config:
-    return _combine([(path, source)])
+    return combine([(path, source)])

@@ -42,9 +42,11 @@ def _needs_the_file(state_dir: Path) -> bool:
     return _ONLY_DROP_INS.encode() not in path(state_dir, None).read_bytes()
 
 
-def load_current(config_file: Path | None, *state_dirs: Path) -> config.Config:
+def load_current(
+    config_file: Path | None, *state_dirs: Path, contents: list[tuple[Path, bytes]] | None = None
+) -> config.Config:
     """The files themselves. One that has vanished is an error, or leaks.keep would go with it."""
-    loaded = config.load(config_file)
+    loaded = config.load(config_file) if contents is None else config.combine(contents)
     if not config_file and not os.path.lexists(config.DEFAULT_FILE):
         # What is left if the site sets nothing. A `grow: false` that vanished is a change from it.
         installed = config.DEFAULT_FILE.with_name(INSTALLED)

@@ -48,7 +48,7 @@ class ConfigFile:
             contents = list(read(self.path))
             if contents != self._good:  # reading is cheap, and parsing is not
                 self._good, self._keeps = None, possible_keeps(contents)
-                self.load()
+                accepted.load_current(self.path, self.state_dir, contents=contents)
                 self._good = contents
         except ShmguardError as error:
             return error

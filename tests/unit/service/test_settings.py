@@ -55,3 +55,14 @@ async def test_a_reload_that_fails_keeps_what_the_bad_file_may_mean_at_once(worl
         3600,
         True,
     )
+
+
+def test_a_file_is_judged_as_it_was_read_though_it_is_mended_just_after(tmp_path, monkeypatch):
+    path = tmp_path / "config.yaml"
+    path.write_text("")
+    as_it_was = [(path, b"leaks: {kep: [weights]}")]
+    file = ConfigFile(path, tmp_path / "state", None)
+    with monkeypatch.context() as patch:
+        patch.setattr("shmguard.service.settings.read", lambda _: as_it_was)
+        assert "unknown key leaks.kep" in str(file.fault())
+    assert (file.fault(), file.in_force.leak_keep) == (None, ())
