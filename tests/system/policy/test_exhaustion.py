@@ -159,7 +159,7 @@ def test_sigbus_only_for_a_user_of_a_full_mount(make_sandbox):
     def dies(puppet, line):
         puppet.begin(line)
         assert puppet.process.wait() == -signal.SIGBUS
-        daemon.status()
+        daemon.cli("reap", check=True)  # a dry run, before which it judges each death so far
 
     past_the_end = "fd = hold('short', 4096); at = map_only(os.dup(fd)); os.ftruncate(fd, 0)"
     dies(Puppet(box, past_the_end), "write(at, 1)")

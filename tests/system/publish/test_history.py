@@ -72,6 +72,7 @@ def test_a_full_disk_stops_nothing_and_loses_nothing(sandbox):
     daemon.cli_json("peaks")
     sandbox.run(*python("-c", "open('/run/disk/filler', 'wb').write(bytes(1 << 20))"), check=False)
     raise_incident(sandbox, "meanwhile")
+    daemon.wait_for_incident("foreign_unlink")
     daemon.process.wait_for_output("cannot be written")
     assert names_in_events(daemon) == ["meanwhile"]
     assert daemon.get("/healthz")[0] == 200
