@@ -56,15 +56,35 @@ def test_a_segment_that_is_still_read_is_no_orphan(box, backend):
     read = "open('/dev/shm/psm_0000000a').close(); time.sleep(0.1)"
     reader = Puppet(box, uid=0, cgroup=slurm(2))
     reader.begin(f"while True: {read}")
-    config = {"census": {"interval": "200ms"}, "leaks": {"min_age": "1s", "reap": True}}
+    config = {"census.interval": "200ms", "leaks.min_age": "1s", "remedies.reclaim": True}
     daemon = Daemon(box, backend=backend, config=config)
 
-    assert daemon.wait_for_incident("reaped")["segments"] == ["psm_0000000b"]
+    assert daemon.wait_for_incident("remedied")["segments"] == ["psm_0000000b"]
     then = time.time()
     wait_for(lambda: daemon.metric("shmguard_census_timestamp_seconds") > then + 1.5)
     assert names(box) == {"psm_0000000a"}
     reader.kill()
     wait_for(lambda: names(box) == set())
+
+
+def test_reclaim_takes_every_orphan_in_time_and_nobody_need_ask(box, backend):
+    earlier = "leave('torch_1_70001'); leave('psm_0000000a'); leave('torch_1_70002', 0)"
+    tree = "leave('joblib_memmapping_folder_1_a/array'); leave('data'); sysv(0, MIB)"
+    Puppet(box, earlier, tree, uid=BOB).kill()
+    config = {"census.interval": "200ms", "leaks.min_age": "5s", "remedies.reclaim": True}
+    daemon = Daemon(box, path=None, backend=backend, config=config)
+    maker = Puppet(box, "leave('psm_0000000b'); leave('nccl-Ab3xQa')", cgroup=slurm(1))
+    reader = Puppet(box, "hold('nccl-Ab3xQa')", uid=0, cgroup=slurm(2))
+    seen(daemon, 2)
+    maker.begin("sys.exit()")  # so its SharedMemory may be meant for a later job
+    maker.process.wait()
+    wait_for(lambda: names(box) == {"data", "nccl-Ab3xQa"} and "0x" not in box.sh("ipcs -m").stdout)
+
+    last_use = time.monotonic()
+    reader.kill()
+    wait_for(lambda: names(box) == {"data"})
+    if backend == "fanotify":  # only that knows the maker, and so that another job used it
+        assert time.monotonic() - last_use > 4
 
 
 def test_an_ended_jobs_segment_that_another_has_opened_outlasts_the_epilog(box):

@@ -114,7 +114,7 @@ def test_a_step_of_the_clock(box, step, words):
     offset.write_bytes(bytes(8))
     preload = f"LD_PRELOAD={library} CLOCK_OFFSET_FILE={offset}"
     box.write(program, f'#!/bin/sh\n{preload} exec shmguard "$@"', mode=0o755)
-    config = {"leaks": {"reap": True}, "census": {"interval": "200ms"}}
+    config = {"remedies": {"reclaim": True}, "census": {"interval": "200ms"}}
     daemon = Daemon(box, program=program, config=config)
     provoke(daemon, "before")
     steady = Puppet(box, "hold('steady')")

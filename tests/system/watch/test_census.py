@@ -214,10 +214,10 @@ def test_the_daemon_reaps_only_when_told_to(box):
     assert "psm_aaaaaaaa" in names(box)
 
     daemon.stop()
-    config["leaks"]["reap"] = True
+    config["remedies"] = {"reclaim": True}
     daemon.write_config(config)
     daemon.start()
-    assert daemon.wait_for_incident("reaped")["segments"] == ["psm_aaaaaaaa"]
+    assert daemon.wait_for_incident("remedied")["segments"] == ["psm_aaaaaaaa"]
     assert names(box) == {"psm_00000000", "notes"}
 
 
@@ -226,7 +226,7 @@ def test_a_census_goes_on_past_a_process_that_blocks_and_then_nothing_is_reaped(
     healthy = Puppet(box, "hold('weights', MIB)")
     Puppet(box, "leave('psm_0123abcd')", uid=BOB).kill()
     block_maps(box, sick.pid)
-    daemon = Daemon(box, config={"leaks": {"min_age": "0", "reap": True}})
+    daemon = Daemon(box, config={"leaks.min_age": "0", "remedies.reclaim": True})
 
     wait_for(lambda: daemon.metric("shmguard_census_complete") == 0)
     assert f"what pid {sick.pid} holds (no answer in time)" in daemon.cli("status").stdout
