@@ -177,7 +177,6 @@ class Daemon:
         yield "sweep", self._sweeps.sweep
         yield "account", self._account.keep
         yield "account", self._spared.watch
-        yield "reclaim", self._reaping.reap_leaks
         for rule in (
             Grow(node := self._node),
             self._repair,

@@ -30,7 +30,7 @@ class NodeLock:
 
     def _is_wanted(self) -> bool:
         config = self._view.config
-        if config.guard_mode == "protect" or config.leak_reap or self._must_turn_guard_off():
+        if config.guard_mode == "protect" or self._must_turn_guard_off():
             return True
         if any(getattr(config, remedy) for remedy in Remedy):
             return True
