@@ -65,7 +65,7 @@ class Reporter:
             if incident.kind is Kind.CHANGE_STARTED:
                 self.changes_under_way.add(incident.id)
             is_stored = self.record(incident, hurried=hurried)
-            if incident.kind is not Kind.CHANGE_STARTED or not is_stored:
+            if incident.kind is not Kind.CHANGE_STARTED or (incident.segments and not is_stored):
                 self.changes_under_way.discard(str(incident.change))
             return is_stored
 

@@ -1,9 +1,13 @@
 """What waits for the history, and for how long."""
 
+import contextlib
 import threading
 from dataclasses import replace
 
+import pytest
+
 from shmguard.act.audit import Intent
+from shmguard.errors import ShmguardError
 from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
@@ -69,6 +73,21 @@ async def test_a_change_is_under_way_from_its_record_to_its_result(rig):
     rig.time.start(rig.node.recorder.keep)
     await in_thread(change)
     assert (seen, reporter.changes_under_way) == ([1, 1], set())
+
+
+@pytest.mark.parametrize(("names", "under_way"), [(None, [1]), ({"psm_1": None}, [])])
+async def test_with_no_record_only_a_deletion_is_not_under_way(rig, names, under_way):
+    reporter, seen = rig.node.reporter, []
+    rig.view.blind_spots["history"], rig.output.drain = "the past", lambda _: False
+
+    def change():
+        intent = Intent("fix", "mend it", names=names)
+        with contextlib.suppress(ShmguardError), reporter.trail("a test").change(intent) as finish:
+            seen.append(len(reporter.changes_under_way))
+            finish(incident())
+
+    await in_thread(change)
+    assert (seen, reporter.changes_under_way) == (under_way, set())
 
 
 async def test_a_question_about_peaks_gets_the_present_one(rig):
