@@ -74,7 +74,7 @@ def _source_date() -> datetime:
 
 def main(package: Callable[[Build], Path], tool: str, where_from: str) -> None:
     parser = argparse.ArgumentParser(description="Builds a package from the checkout.")
-    parser.add_argument("--version", default=shmguard.__version__, help="such as 0.2.0+site1")
+    parser.add_argument("--version", default=shmguard.__version__, help="such as 0.3.0+site1")
     parser.add_argument("--output", type=Path, default=CHECKOUT / "dist", metavar="DIR")
     options = parser.parse_args()
     if not shutil.which(tool):

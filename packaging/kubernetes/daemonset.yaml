@@ -69,7 +69,7 @@ spec:
       terminationGracePeriodSeconds: 10
       containers:
         - name: shmguard
-          image: shmguard:0.2.0
+          image: shmguard:0.3.0
           imagePullPolicy: IfNotPresent
           # With cgroup v2 a pod gets its own cgroup namespace, in which the paths of other pods
           # lose their first parts. No field of a pod turns that off.

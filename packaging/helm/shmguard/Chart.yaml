@@ -1,5 +1,5 @@
 apiVersion: v2
 name: shmguard
 description: Watches /dev/shm on each node and in each pod, and keeps jobs from failing on it
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
