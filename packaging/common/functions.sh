@@ -10,7 +10,7 @@ refuse_beside_pip_service() {
     grep -qs '^# Written by .shmguard install' "$DPKG_ROOT/etc/systemd/system/shmguard.service" ||
         return 0
     echo "shmguard is already a service, installed with pip. Run its 'shmguard uninstall' first." >&2
-    echo "To keep the guard on meanwhile, see 'From pip to a package' in docs/install.md." >&2
+    echo "To keep the guard on meanwhile, see 'From pip to a package' in docs/rollout.md." >&2
     exit 1
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from support.cache import CHECKOUT, SOURCE, SYSTEM_PYTHON, cached, quietly
 
 RELEASE = "09b3fbd"
-MANUAL = CHECKOUT / "docs/install.md"
+MANUAL = CHECKOUT / "docs/rollout.md"
 
 
 def build(directory, kind="deb", *options):

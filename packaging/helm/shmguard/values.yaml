@@ -28,7 +28,7 @@ podMonitor:
 alerts:
   enabled: false
   labels: {}
-# Where your copy of docs/runbook.md is. The alerts link to it.
+# Your own copy of docs/runbook.md, for the alerts' links. By default they lead to /runbook on the node.
 runbookUrl: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.

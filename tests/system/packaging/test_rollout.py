@@ -22,8 +22,8 @@ def add_repository(node):
 
 
 def test_the_play_upgrades_and_configures_and_stops_at_bad_settings_or_an_unguarded_node(make_node):
-    settings, play = examples("configuration.md", "With Ansible", "yaml")
-    (command,) = examples("configuration.md", "With Ansible", "sh")
+    settings, play = examples("rollout.md", "With Ansible", "yaml")
+    (command,) = examples("rollout.md", "With Ansible", "sh")
     node = make_node("ansible")
     shmguard = Service(node)
     add_repository(node)
@@ -68,7 +68,7 @@ def test_the_play_upgrades_and_configures_and_stops_at_bad_settings_or_an_unguar
 
 
 def test_one_query_shows_drift(sandbox):
-    (query,) = examples("configuration.md", "Drift", "promql")
+    (query,) = examples("rollout.md", "Find drift", "promql")
     spellings = "remedies: {grow: true}\nleaks: {min_age: 60m}", "remedies.grow: yes"
     daemons = [Daemon(sandbox, config=config) for config in spellings]
     prometheus = Prometheus(sandbox, *(daemon.port for daemon in daemons))
@@ -80,7 +80,7 @@ def test_one_query_shows_drift(sandbox):
     daemons[1].process.signal(signal.SIGHUP)
     prometheus.wait_for_value(f"count({query})", 2)
     rows = {
-        (labels["remedies_grow"], labels["remedies_grow_limit"]): nodes
+        labels["digest"]: (labels["remedies_grow"], nodes)
         for labels, nodes in prometheus.query(query)
     }
-    assert rows == {("true", "50%"): 1, ("false", "8G"): 1}
+    assert sorted(rows.values()) == [("false", 1), ("true", 1)]
