@@ -6,7 +6,7 @@ import click
 
 from shmguard import text
 from shmguard.cli import options, output
-from shmguard.commands import events
+from shmguard.commands import changes, events
 from shmguard.commands.client import find_daemon, need_daemon
 from shmguard.model import spelling
 from shmguard.model.kinds import Kind
@@ -14,7 +14,7 @@ from shmguard.model.records import Json
 
 
 def _show(incident: Json, names: events.Names) -> None:
-    output.finding(incident, incident["time"] + " ")
+    output.finding(incident | {"message": changes.message(incident)}, incident["time"] + " ")
     # That kind says so in its message.
     if incident["requested_by"] and incident["kind"] != Kind.CHANGE_STARTED:
         output.paragraph(f"Requested by {incident['requested_by']}.")
@@ -79,11 +79,11 @@ def command(
     selection = events.Selection(since or 0, kinds, user, workload)
     files: list[Path] = []
     if daemon := need_daemon(socket) if follow else find_daemon(socket):
-        found = events.from_daemon(daemon, selection, names=names, follow=follow)
+        found = events.from_daemon(daemon, selection, names=names, follow=follow, once=not as_json)
     else:
         files = events.history_files(state_dir)
         output.note(f"No daemon answers. Reading {text.listing(files)}.")
-        found = events.from_files(files, selection)
+        found = events.from_files(files, selection, once=not as_json)
     # The wait for a new one may never end, so this is asked first.
     if workload and not events.is_known(daemon, files, workload):
         output.note(spelling.unknown(workload))

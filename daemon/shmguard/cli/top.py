@@ -39,7 +39,7 @@ def command(interval: float, as_json: bool) -> None:
       sudo shmguard top
       shmguard top --json | jq '.workload_rates'
     """
-    feed = Feed(options.socket())
+    feed = Feed(options.socket(), once=not as_json)
     if as_json:
         output.dump(feed.snapshot)
         return

@@ -2,15 +2,19 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from sys import maxsize
+from typing import NamedTuple
 
 from shmguard import paths, text
+from shmguard.commands import changes
 from shmguard.commands.client import Client
 from shmguard.errors import ShmguardError
 from shmguard.model import spelling, wording
+from shmguard.model.kinds import Kind
 from shmguard.model.records import Json
 from shmguard.publish.history import FILE_NAME, History, opened, readable_files
 
@@ -20,8 +24,7 @@ _MOST_PEAKS = 20_000
 Names = Iterable[list[str]]  # a page at a time: one incident can have 200,000
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     since: float = 0
     kinds: Sequence[str] = ()
     uid: int | None = None
@@ -37,12 +40,34 @@ class Selection:
         )
 
     def stored_in(self, history: History) -> list[Json]:
-        return [one.incident for one in history.incidents(**asdict(self))]
+        return [one.incident for one in history.incidents(**self._asdict())]
 
     def latest(self, incidents: Iterable[Json]) -> list[Json]:
         """Oldest first, and each only once, though it may come from several places."""
         by_id = {one["id"]: one for one in incidents}
         return sorted(by_id.values(), key=lambda one: one["time"])[-self.limit :]
+
+
+@dataclass(frozen=True)
+class Listing:
+    selection: Selection
+    read: Callable[[Selection], list[Json]]
+    once: bool  # a change is one entry. Programs get both of its records
+    by_daemon: Container[str] = ()  # the changes that the daemon has under way
+
+    def past(self) -> list[Json]:
+        # Twice as many, since half of them may be starts.
+        more = self.selection._replace(limit=self.selection.limit * (1 + self.once))
+        return self.of(self.read(more))
+
+    def of(self, found: list[Json]) -> list[Json]:
+        def results(since: float) -> list[Json]:
+            return self.read(Selection(since, changes.RESULTS, self.selection.uid, limit=maxsize))
+
+        if self.once:
+            asked_for = Kind.CHANGE_STARTED in self.selection.kinds
+            found = list(changes.once(found, results, self.by_daemon, keep_starts=asked_for))
+        return self.selection.latest(found)
 
 
 def is_on_record(history: History, workload: str, uid: int | None = None) -> bool:
@@ -54,10 +79,10 @@ def is_on_record(history: History, workload: str, uid: int | None = None) -> boo
 
 
 def from_daemon(
-    daemon: Client, selection: Selection, *, names: bool, follow: bool
+    daemon: Client, selection: Selection, *, names: bool, follow: bool, once: bool
 ) -> Iterator[tuple[Json, Names]]:
     """Read each incident's names before the next incident, because they share one stream."""
-    replies = daemon.stream("events", **asdict(selection), names=names, follow=follow)
+    replies = daemon.stream("events", **selection._asdict(), names=names, follow=follow, once=once)
     for incident in replies:
         yield incident, iter(partial(next, replies), []) if names else ()
 
@@ -95,12 +120,19 @@ def is_known(daemon: Client | None, files: Iterable[Path], workload: str) -> boo
     return False
 
 
-def from_files(files: Iterable[Path], selection: Selection) -> Iterator[tuple[Json, Names]]:
-    incidents, file_of = list[Json](), dict[str, Path]()
-    for file in files:
-        with reading(file) as history:
-            stored = selection.stored_in(history)
-        incidents += stored
-        file_of |= {one["id"]: file for one in stored}
-    latest = map(wording.shown, selection.latest(incidents))
-    return ((one, _names_in(file_of[one["id"]], one)) for one in latest)
+def from_files(
+    files: Sequence[Path], selection: Selection, *, once: bool
+) -> Iterator[tuple[Json, Names]]:
+    file_of = dict[str, Path]()
+
+    def read(wanted: Selection) -> list[Json]:
+        found = list[Json]()
+        for file in files:
+            with reading(file) as history:
+                stored = wanted.stored_in(history)
+            found += map(wording.shown, stored)
+            file_of.update((one["id"], file) for one in stored)
+        return found
+
+    past = Listing(selection, read, once).past()
+    return ((one, _names_in(file_of[one["id"]], one)) for one in past)

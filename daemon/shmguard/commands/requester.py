@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 
+from shmguard import clock
 from shmguard.linux import procfs
 from shmguard.watch.users import user_name
 
@@ -26,3 +28,12 @@ def requester() -> str:
             pid = stat.parent
     started_by = f", started by {' < '.join(parents)}" if parents else ""
     return f"{who} (pid {os.getpid()}{started_by})"
+
+
+def still_runs(requested_by: str, since: float) -> bool:
+    """Whether that is a command which has run since then, and not a later one with its pid."""
+    with contextlib.suppress(OSError):
+        if pid := re.search(r" \(pid (\d+)", requested_by):
+            stat = procfs.stat(int(pid[1]))
+            return stat.state != "Z" and clock.to_wall(stat.start_time) <= since
+    return False

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from shmguard import clock, text
-from shmguard.commands.events import MOST_EVENTS, Selection, is_on_record
+from shmguard.commands.events import MOST_EVENTS, Listing, Selection, is_on_record
 from shmguard.commands.report import make as make_report
 from shmguard.config import accepted
 from shmguard.config.writing import to_yaml
@@ -46,6 +46,12 @@ def _asked_about(request: Json, viewer: int) -> int:
     if not report.may_see(viewer, uid):
         raise ShmguardError("only root can ask about another user's job")
     return uid
+
+
+def _visible(records: Iterable[Json], selection: Selection, viewer: int) -> list[Json]:
+    """It must still fit once it is cut down, or a user could search for another's workload."""
+    shown = (report.incident_for(viewer, one) for one in records if selection.fits(one))
+    return [one for one in shown if one and selection.fits(one)]
 
 
 class Queries:
@@ -203,37 +209,34 @@ class Queries:
             uid, limit = viewer, min(limit, MOST_EVENTS_FOR_A_USER)
         since, kinds = float(request.get("since", 0)), request.get("kinds", ())
         selection = Selection(since, kinds, uid, request.get("workload"), limit)
-        for incident in self._events(selection, follow=bool(request.get("follow"))):
-            shown = incident and report.incident_for(viewer, incident)
-            if shown and selection.workload and not spelling.affected(selection.workload, shown):
-                continue  # it is another's
+        read, under_way = partial(self._read, viewer), self._reporter.changes_under_way
+        listing = Listing(selection, read, bool(request.get("once")), under_way)
+        for shown in self._follow(listing, viewer) if request.get("follow") else listing.past():
+            yield shown
             if shown and request.get("names"):
-                yield shown
                 yield from self._recorder.names(shown)
                 yield []
-            else:
-                yield shown
 
-    def _events(self, selection: Selection, *, follow: bool) -> Iterator[Json | None]:
+    def _read(self, viewer: int, selection: Selection) -> list[Json]:
         # The latest may not be on disk yet, and with a full disk they never will be.
-        recent, past = list(self._reporter.recent), list[Json]()
-        last = recent[-1][0] if recent else 0
+        found = [incident.to_record() for _, incident in list(self._reporter.recent)]
         with contextlib.suppress(sqlite3.Error):
-            past += selection.stored_in(self._recorder.history)
-        past += filter(selection.fits, (incident.to_record() for _, incident in recent))
-        yield from selection.latest(past)
-        seen = {incident["id"] for incident in past}
-        while follow:
-            recent = list(self._reporter.recent)
+            found[:0] = selection.stored_in(self._recorder.history)
+        return _visible(found, selection, viewer)
+
+    def _follow(self, listing: Listing, viewer: int) -> Iterator[Json | None]:
+        last = max((number for number, _ in list(self._reporter.recent)), default=0)
+        batch, told = listing.past(), set[str]()
+        while True:
+            # A change that is under way is shown when it ends, unless starts were asked for.
+            held = [one for one in batch if one.get("under_way") and not listing.selection.kinds]
+            yield from (one for one in batch if one not in held and one["id"] not in told)
+            told = {one["id"] for one in batch if one not in held}
             yield None
-            for number, new in recent:
-                if (
-                    number > last
-                    and new.id not in seen
-                    and selection.fits(shown := new.to_record())
-                ):
-                    yield shown
-                last = max(last, number)
+            new = {number: one for number, one in list(self._reporter.recent) if number > last}
+            last = max(new, default=last)
+            records = (one.to_record() for one in new.values())
+            batch = listing.of(held + _visible(records, listing.selection, viewer))
 
     def _op_trace(self, request: Json, viewer: int) -> Iterator[Json | None]:
         activity, pid, uid = self._ledger.activity, request.get("pid"), request.get("uid")

@@ -16,8 +16,9 @@ _TIMEOUT_SECONDS = FRESH_SECONDS + 5
 
 
 class Feed:
-    def __init__(self, socket: Path | None) -> None:
-        self._client = need_daemon(socket)
+    def __init__(self, socket: Path | None, *, once: bool) -> None:
+        """`once` lists a change as one incident, as `events` does."""
+        self._client, self._once = need_daemon(socket), once
         self._recount = threading.Event()
         self._incidents: list[Json] = []
         self._incidents_as_of: object = None
@@ -31,7 +32,7 @@ class Feed:
         as_of = status["incident_counts"], status["census_time"]
         if as_of != self._incidents_as_of:
             self._incidents = list(
-                self._client.stream("events", _TIMEOUT_SECONDS, limit=_INCIDENTS)
+                self._client.stream("events", _TIMEOUT_SECONDS, limit=_INCIDENTS, once=self._once)
             )
             self._incidents_as_of = as_of
         return {"time": text.timestamp(time.time()), **status, "incidents": self._incidents}

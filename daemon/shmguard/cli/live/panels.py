@@ -9,6 +9,7 @@ from rich.text import Text
 from shmguard import text
 from shmguard.cli.live.cells import HEADING, Fitted, bar, mark, plot, safe, table, two_lines
 from shmguard.cli.output import COLOURS
+from shmguard.commands import changes
 from shmguard.model import spelling
 from shmguard.model.kinds import Severity
 from shmguard.model.records import DEV_SHM, HOST, Json, State
@@ -185,5 +186,5 @@ def incidents(snapshot: Json, most: int) -> Fitted:
     rows = []
     for when, one in _by_urgency(snapshot)[:most]:
         severity = Text(one["severity"], COLOURS[one["severity"]])
-        rows.append([when, severity, one["kind"], two_lines(one["message"])])
+        rows.append([when, severity, one["kind"], two_lines(changes.message(one))])
     return table({"INCIDENT": 8, "SEVERITY": 8, "KIND": 15, "MESSAGE": 0}, rows or [["none"]])
