@@ -23,10 +23,10 @@ def path(state_dir: Path, config_file: Path | None) -> Path:
 
 
 def content(settings: config.Config, config_file: Path | None) -> str:
-    """The drop-ins are merged into it, so it stands alone."""
+    """It stands alone. It has only the keys that were set, so that an older release can read it."""
     header = f"# The last settings that shmguard accepted from {source(config_file)!a}.\n"
     note = "" if settings.draws_on(config_file or config.DEFAULT_FILE) else _ONLY_DROP_INS
-    return header + note + to_yaml(settings)
+    return header + note + to_yaml(settings, only=settings.origins)
 
 
 def load(state_dir: Path, config_file: Path | None) -> config.Config | None:

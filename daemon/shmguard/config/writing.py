@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from decimal import Decimal
 from typing import Any
 
@@ -51,13 +51,15 @@ def origins_to_json(config: Config) -> list[Json]:
     ]
 
 
-def to_yaml(config: Config, *, origins: bool = False) -> str:
+def to_yaml(config: Config, *, origins: bool = False, only: Container[str] = SETTINGS) -> str:
     """`config.parse` reads the same settings back from it.
 
     An origin is a comment on a line of its own, so that scripts find the values' lines unchanged.
     """
     sections: dict[str, str] = {}
     for key, value in to_json(config).items():
+        if key not in only:
+            continue
         section, _, name = key.rpartition(".")
         form = SETTINGS[key].metadata["form"]
         entry = {name: _AS_TYPED[form](value) if form else value}
