@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
-from itertools import count, islice
+from itertools import count, islice, starmap
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from shmguard import clock, paths, text
 from shmguard.model.incident import Incident, mount_fault
@@ -58,16 +59,13 @@ class Peak:
         return cls(hour, path, scope, key, uid, used, size, name, image)
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     number: int
-    incident: Json
+    time: float
+    kind: str
+    uid: int | None
     summary: str | None
-
-
-def _stored(row: Row) -> Stored:
-    number, *_, summary, incident = row
-    return Stored(number, incident, summary)
+    incident: Json
 
 
 def _marks(values: Collection[object]) -> str:
@@ -104,7 +102,7 @@ class History:
         self.path, self.damaged = path, set() if damaged is None else damaged
         self._address = f"file:{secrets.token_hex()}?mode=memory&cache=shared"
         self._memory = _connect(self._address)  # that lasts as long as a connection to it
-        self._deletions: list[trimming.Deletion] = []  # the next one is last
+        self._deletions = deque[trimming.Deletion]()  # what `trim` has planned
         self._is_corrupt = False
         migration.migrate(self._memory)
         if path is None:
@@ -195,6 +193,9 @@ class History:
     def _select(self, table: str, clauses: str = "", *values: object) -> list[Row]:
         return list(self._sound(table, self._fetch(table, clauses, *values)))
 
+    def _stored(self, clauses: str, *values: object) -> list[Stored]:
+        return [Stored(*row) for row in self._select("incidents", clauses, *values)]
+
     def check(self) -> None:
         """Finds the damaged rows before anybody needs them. No write can be made meanwhile."""
         with self._connected() as db:
@@ -231,14 +232,10 @@ class History:
     def add(self, incidents: Sequence[Incident], peaks: Sequence[Peak] = ()) -> None:
         with self._writing() as db:
             for one in incidents:
-                summary, body = (
-                    one.summary and text.printable(one.summary),
-                    json.dumps(one.to_record()),
-                )
-                number = db.execute(
-                    "INSERT INTO incidents (time, kind, uid, summary, body) VALUES (?, ?, ?, ?, ?)",
-                    rows.storable((one.time, one.kind.value, one.uid, summary, body)),
-                ).lastrowid
+                summary = one.summary and text.printable(one.summary)
+                row = one.time, one.kind.value, one.uid, summary, json.dumps(one.to_record())
+                insert = f"INSERT INTO incidents VALUES {_marks(Stored._fields)}"
+                number = db.execute(insert, rows.storable((None, *row))).lastrowid
                 db.executemany(
                     "INSERT OR IGNORE INTO names VALUES (?, ?, ?)",
                     (
@@ -277,10 +274,13 @@ class History:
                 "FROM runs WHERE workload = ?1 AND life = ?2), ?5), ?6, ?7, ?8, ?9, ?10, ?11)",
                 (rows.storable(astuple(run)) for run in found if isinstance(run, Run)),
             )
-            db.executemany(
-                f"INSERT OR REPLACE INTO outcomes VALUES {_marks(rows.COLUMNS['outcomes'])}",
-                (rows.storable(astuple(one)) for one in found if isinstance(one, Outcome)),
-            )
+        if outcomes := [one for one in found if isinstance(one, Outcome)]:
+            self.add_outcomes(outcomes)
+
+    def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
+        insert = f"INSERT OR REPLACE INTO outcomes VALUES {_marks(rows.COLUMNS['outcomes'])}"
+        with self._writing() as db:
+            db.executemany(insert, (rows.storable(astuple(one)) for one in outcomes))
 
     def outcomes(self, since: float, until: float, uid: int | None) -> list[Outcome]:
         """Oldest first. None is every user."""
@@ -299,21 +299,16 @@ class History:
     def trim(self, max_age: float, max_size: int) -> bool:
         """Takes one short step, and returns whether more is left to trim."""
         deadline = clock.now() + _TRIM_STEP_SECONDS
-        due, self._deletions = self._deletions, []  # after a failure it is planned anew
+        due, self._deletions = self._deletions, deque()  # after a failure it is planned anew
         with self._writing() as db:
-            while due or (due := self._plan(db, max_age, max_size)):
-                db.execute(*due.pop())
+            while due or (due := trimming.plan(db, self._time_before(db, max_age), max_size)):
+                db.execute(*due.popleft())
                 if clock.now() > deadline:
                     break
             else:
                 return False
         self._deletions = due
         return True
-
-    def _plan(self, db: sqlite3.Connection, max_age: float, size: int) -> list[trimming.Deletion]:
-        oldest = self._time_before(db, max_age)
-        trimming.drop_jobs(db, oldest, size)
-        return list(trimming.plan(db, oldest, size))[::-1]
 
     def incidents(
         self,
@@ -331,7 +326,7 @@ class History:
         )
         values, found, before = (since, uid, not kinds, *map(str, kinds)), list[Stored](), inf
         while len(found) < limit and (page := self._fetch("incidents", clauses, before, *values)):
-            stored = map(_stored, self._sound("incidents", page))
+            stored = starmap(Stored, self._sound("incidents", page))
             fitting = (s for s in stored if workload is None or affected(workload, s.incident))
             found += islice(fitting, limit - len(found))
             before = page[-1][0]
@@ -340,13 +335,13 @@ class History:
     def mentioning(self, workload: str, limit: int) -> list[Stored]:
         """The latest with this exact name in any field. Every epilog asks, so SQLite searches."""
         clauses = "WHERE instr(body, ?) ORDER BY number DESC LIMIT ?"
-        return list(map(_stored, self._select("incidents", clauses, json.dumps(workload), limit)))
+        return self._stored(clauses, json.dumps(workload), limit)
 
     def names(self, incident: Json) -> Iterator[list[str]]:
         """All that it covered, sorted. No lock is held between pages, for a reader may be slow."""
         at = text.epoch(incident["time"])
-        near = self._select("incidents", "WHERE time BETWEEN ? AND ?", at - 0.002, at + 0.002)
-        number = next((row[0] for row in near if row[-1]["id"] == incident["id"]), None)
+        near = self._stored("WHERE time BETWEEN ? AND ?", at - 0.002, at + 0.002)
+        number = next((one.number for one in near if one.incident["id"] == incident["id"]), None)
         # By position: a damaged name is out of order, and so no place to go on from.
         clauses = f"WHERE incident = ? ORDER BY name LIMIT {NAMES_A_PAGE} OFFSET ?"
         for start in count(0, NAMES_A_PAGE):
@@ -363,8 +358,7 @@ class History:
             "AND (?3 IS NULL OR uid = ?3 OR (uid IS NULL AND summary IS NOT NULL)) "
             f"AND kind IN {_marks(kinds)} ORDER BY time DESC LIMIT ?"
         )
-        found = self._select("incidents", clauses, since, until, uid, *map(str, kinds), limit)
-        return list(map(_stored, found))
+        return self._stored(clauses, since, until, uid, *map(str, kinds), limit)
 
     def covering(self, name: str, uid: int | None = None) -> list[tuple[Stored, Json | None]]:
         """The latest incidents that covered a name, each with the name's creator. Newest first."""
@@ -373,9 +367,9 @@ class History:
             "WHERE number = incident)) ORDER BY incident DESC LIMIT 20"
         )
         return [
-            (_stored(row), creator)
+            (stored, creator)
             for number, _, creator in self._select("names", clauses, text.unicode(name), uid)
-            for row in self._select("incidents", "WHERE number = ?", number)
+            for stored in self._stored("WHERE number = ?", number)
         ]
 
     def mount_peaks(self, since: float, until: float, limit: int) -> list[Peak]:
@@ -386,9 +380,8 @@ class History:
 
     def peaks(self, since: float = 0, limit: int = 1000) -> list[Peak]:
         """Newest first."""
-        return self._peaks(
-            "WHERE hour > ? ORDER BY hour DESC, bytes DESC LIMIT ?", since - 3600, limit
-        )
+        clauses = "WHERE hour > ? ORDER BY hour DESC, bytes DESC LIMIT ?"
+        return self._peaks(clauses, since - 3600, limit)
 
     def _peaks(self, clauses: str, *values: object) -> list[Peak]:
         labels = {row[:2]: row[2:] for row in self._select("peak_labels")}

@@ -14,7 +14,8 @@ from shmguard.model.records import Json
 from shmguard.paths import read_data
 
 FORMAT = 1
-_TABLES = {
+# A table comes after those that it refers to.
+TABLES = {
     "incidents": """(
         number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL,
         uid INTEGER, summary TEXT, body TEXT NOT NULL)""",
@@ -56,7 +57,7 @@ def has_tables(db: sqlite3.Connection) -> bool:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > FORMAT:
         raise TooNewError(f"it has format {version}, from a newer shmguard")
-    return all(db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES)
+    return all(db.execute(f"PRAGMA table_info({table})").fetchall() for table in TABLES)
 
 
 def is_needed(db: sqlite3.Connection) -> bool:
@@ -68,7 +69,7 @@ def migrate(db: sqlite3.Connection) -> None:
     db.create_function("completed", 1, _completed)
     db.executescript("PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE")
     with db:
-        for table, columns in _TABLES.items():
+        for table, columns in TABLES.items():
             db.execute(f"CREATE TABLE IF NOT EXISTS {table} {columns}")
         db.execute("CREATE INDEX IF NOT EXISTS incidents_by_time ON incidents (time)")
         db.execute("CREATE INDEX IF NOT EXISTS names_by_name ON names (name)")

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import math
+import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from operator import ne
-from types import UnionType
 from typing import Any
 
 from shmguard import text
@@ -15,21 +15,16 @@ from shmguard.model import kinds
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Json
+from shmguard.publish.migration import TABLES
 
 Row = tuple[Any, ...]
 
 _TOO_LARGE = 2**63  # for an integer in SQLite
-_INT, _STR = int | None, str | None
-# A table comes after those that it refers to.
-COLUMNS: dict[str, tuple[type | UnionType, ...]] = {
-    "incidents": (int, float, str, _INT, _STR, str),
-    "names": (int, str, _STR),
-    "peaks": (int, str, str, str, _INT, int, int),
-    "peak_labels": (str, str, str, _STR),
-    "runs": (str, int, _STR, _INT, float, float, float | None, _STR, _STR, _INT, _INT),
-    "outcomes": (str, float, str, int, _STR, _INT, *[_STR] * 4, int, int, float, float),
-    "outcomes_since": (float,),
-    "clock": (int, float, float, float),
+_TYPES = {"INTEGER": int, "REAL": float, "TEXT": str}
+_COLUMN = re.compile(r"(INTEGER|REAL|TEXT)( NOT NULL| PRIMARY KEY)?")
+COLUMNS = {  # the types of each table's values
+    table: [_TYPES[one] if needed else _TYPES[one] | None for one, needed in _COLUMN.findall(sql)]
+    for table, sql in TABLES.items()
 }
 _INCIDENT_KEYS = Incident(Kind.LEAK, Severity.INFO, "", "").to_json().keys()
 _WORDS: Json = dict.fromkeys(("message", "advice", "leftovers", "offers", "own"))
@@ -88,18 +83,16 @@ def _creator(body: str | None) -> Json | None:
     return creator
 
 
-# The JSON in a table's last column.
-_PARSERS: dict[str, Callable[[Any], object]] = {"incidents": _incident, "names": _creator}
-
-
 def parse(table: str, stored: Row, *, decode: bool = True) -> Row | None:
     """None if it is damaged. Its text comes as bytes, or one bad byte would end the whole query."""
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError):
-        row = tuple(map(_value, stored))
+        row: Row = tuple(map(_value, stored))
         _require(all(map(isinstance, row, COLUMNS[table])))
         if table == "runs":  # a mount's usage is read as a run ends
             _require(row[-1] is None or None not in row[-5:])
-        return (*row[:-1], _PARSERS[table](row[-1])) if decode and table in _PARSERS else row
+        if decode and table in ("incidents", "names"):  # their last column is JSON
+            return *row[:-1], (_incident if table == "incidents" else _creator)(row[-1])
+        return row
     return None
 
 

@@ -1,7 +1,7 @@
 """What must go from the history, as deletions that are each short."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections import deque
 
 Deletion = tuple[str, tuple[object, ...]]  # a statement and its values
 
@@ -14,7 +14,7 @@ _NAMES = "(SELECT count(*) FROM names WHERE incident = number)"
 _Incidents = list[tuple[int, int]]  # each one's number, and how many names it has
 
 
-def drop_jobs(db: sqlite3.Connection, oldest: float, max_size: int) -> None:
+def _drop_jobs(db: sqlite3.Connection, oldest: float, max_size: int) -> None:
     """They are few enough for one step."""
     db.execute("UPDATE OR REPLACE outcomes_since SET time = ?1 WHERE time < ?1", (oldest,))
     for table, key, time in (("runs", "workload, life", "last_seen"), ("outcomes", "id", "time")):
@@ -28,22 +28,24 @@ def drop_jobs(db: sqlite3.Connection, oldest: float, max_size: int) -> None:
         )
 
 
-def plan(db: sqlite3.Connection, oldest: float, max_size: int) -> Iterator[Deletion]:
+def plan(db: sqlite3.Connection, oldest: float, max_size: int) -> deque[Deletion]:
     """Carry it out and ask again, until it is empty: the sizes of rows are estimates."""
+    _drop_jobs(db, oldest, max_size)
     incidents = db.execute(f"SELECT number, {_NAMES} FROM incidents WHERE time < ?", (oldest,))
     old_hours = db.execute("SELECT DISTINCT hour FROM peaks WHERE hour < ?", (oldest - 3600,))
     doomed, hours = incidents.fetchall(), [hour for (hour,) in old_hours]
     if not (doomed or hours):
         doomed, hours = _beyond_size(db, max_size)
     some = f"SELECT name FROM names WHERE incident = ?1 LIMIT {_NAMES_AT_ONCE}"
+    of_names, due = f"DELETE FROM names WHERE incident = ?1 AND name IN ({some})", deque[Deletion]()
     for number, names in doomed:
-        for _ in range(names // _NAMES_AT_ONCE):
-            yield f"DELETE FROM names WHERE incident = ?1 AND name IN ({some})", (number,)
-        yield "DELETE FROM incidents WHERE number = ?", (number,)
-    yield from (("DELETE FROM peaks WHERE hour <= ?", (hour,)) for hour in hours)
+        due += [(of_names, (number,))] * (names // _NAMES_AT_ONCE)
+        due.append(("DELETE FROM incidents WHERE number = ?", (number,)))
+    due += (("DELETE FROM peaks WHERE hour <= ?", (hour,)) for hour in hours)
     if hours:
         unused = "SELECT scope, workload FROM peak_labels EXCEPT SELECT scope, workload FROM peaks"
-        yield f"DELETE FROM peak_labels WHERE (scope, workload) IN ({unused})", ()
+        due.append((f"DELETE FROM peak_labels WHERE (scope, workload) IN ({unused})", ()))
+    return due
 
 
 def _beyond_size(db: sqlite3.Connection, max_size: int) -> tuple[_Incidents, list[int]]:

@@ -21,7 +21,7 @@ from shmguard.publish.history import History
 def test_a_pod_counts_once_by_its_last_loss_or_rescue(tmp_path, fates, expected):
     history, began = History(tmp_path / "history.db"), clock.wall() - 100
     pod = "pod:1f", 7, "ml/trainer", 0, None
-    history.add_runs(
+    history.add_outcomes(
         [
             Outcome(str(n), began + n, *pod, fate, "full", None, 0, 1, 3600.0 * n, 0.0)
             for n, fate in enumerate(fates.split(), 1)
