@@ -3,7 +3,6 @@
 import json
 import select
 import socket
-import syslog
 
 from shmguard import text
 from shmguard.errors import ShmguardError
@@ -11,12 +10,7 @@ from shmguard.linux.libsystemd import JOURNAL_SOCKET, journal_send
 from shmguard.model.kinds import Kind
 from shmguard.model.records import Json
 
-_PRIORITIES = {
-    "info": syslog.LOG_INFO,
-    "warning": syslog.LOG_WARNING,
-    "error": syslog.LOG_ERR,
-    "critical": syslog.LOG_CRIT,
-}
+_PRIORITIES = {"info": 6, "warning": 4, "error": 3, "critical": 2}  # as in syslog(3)
 
 
 def fields(incident: Json) -> dict[str, str]:
@@ -37,9 +31,8 @@ class Journal:
         try:
             self._has_room(0)
         except OSError as error:
-            raise ShmguardError(
-                f"cannot reach journald at {JOURNAL_SOCKET}: {error.strerror}"
-            ) from None
+            why = error.strerror
+            raise ShmguardError(f"cannot reach journald at {JOURNAL_SOCKET}: {why}") from None
 
     def _has_room(self, seconds: float | None) -> bool:
         # systemd-python reports nothing if journald is gone, and if journald stalls it blocks
@@ -50,17 +43,14 @@ class Journal:
             poller.register(probe, select.POLLOUT)
             return bool(poller.poll(seconds and 1000 * seconds))
 
-    def _write(self, level: str, message: str, **extra: str) -> None:
+    def log(self, level: str, message: str, **extra: str) -> None:
         if not self._has_room(self._patience):
             raise TimeoutError("journald does not read")
         priority = str(_PRIORITIES[level])
         journal_send(MESSAGE=message, PRIORITY=priority, SYSLOG_IDENTIFIER="shmguard", **extra)
 
-    def log(self, level: str, message: str) -> None:
-        self._write(level, message)
-
     def incident(self, incident: Json) -> None:
         fix = "" if incident["severity"] == "info" else f" Fix: {incident['advice']}"
         identifier = Kind(incident["kind"]).message_id
         message = f"{incident['kind']}: {incident['message']}{fix}"
-        self._write(incident["severity"], message, MESSAGE_ID=identifier, **fields(incident))
+        self.log(incident["severity"], message, MESSAGE_ID=identifier, **fields(incident))

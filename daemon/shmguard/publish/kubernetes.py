@@ -28,6 +28,7 @@ class RefusedError(ShmguardError):
 def event(pod: str, uid: str, notice: Notice) -> Json:
     """`pod` is NAMESPACE/NAME."""
     namespace, _, name = pod.partition("/")
+    place = {"namespace": namespace}
     is_told = notice.kind == Kind.OUTGROWN  # its message has the fix
     fix = "" if is_told else f" Fix: {notice.advice}"[: _MESSAGE_CHARACTERS * 2 // 3]
     if notice.needs_root:
@@ -38,17 +39,8 @@ def event(pod: str, uid: str, notice: Notice) -> Json:
         "apiVersion": "v1",
         "kind": "Event",
         # Named here, so that a second try after a lost answer makes no second Event.
-        "metadata": {
-            "name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}",
-            "namespace": namespace,
-        },
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": namespace,
-            "name": name,
-            "uid": uid,
-        },
+        "metadata": place | {"name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+        "involvedObject": place | {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid},
         "type": "Normal" if notice.severity == Severity.INFO else "Warning",
         "reason": "Shm" + notice.kind.title().replace("_", ""),
         "message": (message if len(message) <= room else f"{message[: room - 3]}...") + fix,
@@ -65,9 +57,8 @@ class ApiServer:
     """Make a new one for each round of requests: the kubelet replaces the token."""
 
     def __init__(self) -> None:
-        self._host, port = (
-            os.environ.get(f"KUBERNETES_SERVICE_{key}", "") for key in ("HOST", "PORT")
-        )
+        self._host = os.getenv("KUBERNETES_SERVICE_HOST", "")
+        port = os.getenv("KUBERNETES_SERVICE_PORT", "")
         if not (self._host and port.isdecimal()):
             raise ShmguardError(
                 "KUBERNETES_SERVICE_HOST and _PORT are not set, as they are in a pod"

@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from shmguard import clock, text
 from shmguard.model.records import Json
@@ -18,44 +17,31 @@ _QUEUE_SIZE = 4096
 _STALLED_SECONDS = 10.0
 
 
-class Sink(Protocol):
-    def log(self, level: str, message: str) -> None: ...
+class _Stdout:
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
 
-    def incident(self, incident: Json) -> None: ...
-
-
-def _print(line: str) -> None:
-    # Not through sys.stdout: a thread that blocks in it keeps the interpreter from exiting.
-    data = memoryview(f"{line}\n".encode())
-    while data:
-        data = data[os.write(sys.stdout.fileno(), data) :]
-
-
-class TextSink:
     def log(self, level: str, message: str) -> None:
-        _print(f"{text.timestamp(clock.wall())} {level:8} {message}")
+        entry = {"time": text.timestamp(clock.wall()), "level": level, "message": message}
+        self._print("log", entry, "{time} {level:8} {message}")
 
     def incident(self, incident: Json) -> None:
-        _print("{time} {severity:8} {kind}: {message}\n    Fix: {advice}".format_map(incident))
+        layout = "{time} {severity:8} {kind}: {message}\n    Fix: {advice}"
+        self._print("incident", incident, layout)
 
-
-class JsonSink:
-    def log(self, level: str, message: str) -> None:
-        now = text.timestamp(clock.wall())
-        _print(json.dumps({"event": "log", "time": now, "level": level, "message": message}))
-
-    def incident(self, incident: Json) -> None:
-        _print(json.dumps({"event": "incident", **incident}))
-
-
-SINKS: dict[str, Callable[[], Sink]] = {"text": TextSink, "json": JsonSink, "journal": Journal}
+    def _print(self, event: str, entry: Json, layout: str) -> None:
+        line = json.dumps({"event": event, **entry}) if self._as_json else layout.format_map(entry)
+        # Not through sys.stdout: a thread that blocks in it keeps the interpreter from exiting.
+        data = memoryview(f"{line}\n".encode())
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
 
 
 class Log(logging.Handler):
     def __init__(self, log_format: str) -> None:
         super().__init__()
         self._writing_since: float | None = None
-        self._sink = SINKS[log_format]()
+        self._sink = Journal() if log_format == "journal" else _Stdout(as_json=log_format == "json")
         self._queue: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_SIZE)
         self._dropped = 0
         threading.Thread(target=self._write, name="log", daemon=True).start()
