@@ -116,8 +116,11 @@ async def test_a_long_message_leaves_room_for_the_fix(cluster):
     assert cluster.requests[0]["message"].endswith("... Fix: Stop it.")
 
 
-@pytest.mark.parametrize("cause", ["logind", "unit_purge"])
-async def test_an_event_says_whom_a_root_command_is_for(cluster, cause):
-    cluster.events.take(replace(incident(process(1)), kind=Kind.IPC_PURGE, cause=cause))
+@pytest.mark.parametrize(
+    ("cause", "fix"), [("logind", "sudo shmguard guard on"), ("unit_purge", "Set RemoveIPC=no.")]
+)
+async def test_an_event_says_whom_a_root_command_is_for(cluster, cause, fix):
+    purge = replace(incident(process(1)), kind=Kind.IPC_PURGE, cause=cause, advice=fix)
+    cluster.events.take(purge)
     await cluster.run(1)
     assert ("administrator" in cluster.requests[0]["message"]) == (cause == "logind")
