@@ -5,10 +5,11 @@ Needs the first pid and network namespaces, and before Linux 6.6 also CAP_NET_AD
 
 import ctypes
 import errno
-import os
 import socket
 import struct
 import sys
+
+from shmguard.linux import procfs
 
 NETLINK_CONNECTOR = 11
 NLMSG_DONE = 3
@@ -18,7 +19,6 @@ PROC_EVENT_EXEC = 2
 SO_ATTACH_FILTER = 26
 BPF_LOAD_WORD, BPF_JUMP_IF_EQUAL, BPF_RETURN = 0x20, 0x15, 0x06
 
-_FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _KIND_AT, _PID_AT, _EVENT_BYTES = 36, 56, 60
 _BATCH = 1024
 
@@ -40,7 +40,7 @@ def _keep_only_execs(listener: socket.socket) -> None:
 class Execs:
     def __init__(self) -> None:
         """Raises OSError where the kernel would send nothing."""
-        if os.readlink("/proc/self/ns/pid") != _FIRST_PID_NAMESPACE:
+        if not procfs.is_in_first_namespace("pid"):
             raise OSError(errno.EPERM, "the kernel ignores listeners in this pid namespace")
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_CONNECTOR)
         body = struct.pack("=II8xH2xI", CN_IDX_PROC, CN_VAL_PROC, 4, PROC_CN_MCAST_LISTEN)

@@ -1,16 +1,13 @@
 """Tell whether a process is exiting, without stopping it."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from shmguard.linux import procfs
-from shmguard.linux.procfs import Stat
+from shmguard.linux.procfs import MAX_THREADS, Stat
 from shmguard.linux.stack import AddressSpace, address_space
 from shmguard.model.census import Exiting
-
-MAX_THREADS = 1024
 
 _MPI = re.compile(rb"/libmpi(?:ch|_\w+)?\.so[.\d]*(?: \(deleted\))?$")
 # What an MPI waits in: itself, its runtime, or a transport.
@@ -27,21 +24,15 @@ _SIZES = (
 )
 
 
-def threads(pid: int) -> list[int]:
-    """The main one first."""
-    others = sorted({int(tid) for tid in os.listdir(f"/proc/{pid}/task")} - {pid})
-    return [pid, *others[: MAX_THREADS - 1]]
-
-
 def exiting(pid: int) -> Exiting | None:
     """How the process is exiting just now. None if it is not, is gone, or cannot be read."""
     try:
         leader = procfs.stat(pid, pid)
-        tids = threads(pid)
+        tids = procfs.threads(pid)[:MAX_THREADS]
         if not leader.leaving:
             with address_space(pid) as space:
                 return _in_exit_handlers(space, leader, tids) or _in_python_exit(space, leader)
-        tasks = list(_tasks(pid, tids))
+        tasks = list(procfs.thread_stats(pid))
     except OSError:
         return None
     if stuck := held_in_kernel(tasks):
@@ -70,8 +61,7 @@ def is_orphaned_worker(pid: int) -> bool:
             return False
         # A daemon forks first and takes its GPU later. Then it has CUDA's threads or ROCm's
         # mappings, which no fork inherits.
-        names = (thread_file(pid, tid, "comm") for tid in threads(pid))
-        has_context = any(name.startswith("cuda") for name in names)
+        has_context = any(task.comm.startswith("cuda") for task in procfs.thread_stats(pid))
         return not has_context and "/dev/dri/renderD" not in procfs.read(f"/proc/{pid}/maps")
     return False
 
@@ -137,25 +127,12 @@ def _spans_nodes(tid: int) -> bool:
     return settings.get("SLURM_STEP_NUM_NODES", "1") != "1"
 
 
-def _tasks(pid: int, tids: list[int]) -> Iterator[Stat]:
-    for tid in tids:
-        with suppress(FileNotFoundError, ProcessLookupError):
-            yield procfs.stat(pid, tid)
-
-
 def _registers(pid: int, tid: int) -> tuple[int, int] | None:
     """The stack pointer and program counter of a thread that is neither running nor gone."""
-    fields = thread_file(pid, tid, "syscall").split()
+    fields = procfs.read_or_empty(f"/proc/{pid}/task/{tid}/syscall").split()
     return (int(fields[-2], 16), int(fields[-1], 16)) if len(fields) >= 3 else None
 
 
 def _wchan(pid: int, tid: int) -> str | None:
-    name = thread_file(pid, tid, "wchan")
+    name = procfs.read_or_empty(f"/proc/{pid}/task/{tid}/wchan")
     return None if name in ("", "0") else name
-
-
-def thread_file(pid: int, tid: int | None, name: str) -> str:
-    """With no thread, the whole process's. Empty if it cannot be read."""
-    with suppress(OSError):
-        return procfs.read(f"/proc/{pid}/task/{tid}/{name}" if tid else f"/proc/{pid}/{name}")
-    return ""

@@ -3,7 +3,6 @@
 A monitor opens every GPU. So do CUDA and ROCm as they start, whichever they go on to use.
 """
 
-import contextlib
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -40,7 +39,5 @@ def held(thread: int, opened: Mapping[str, Opened], mapped: Mapping[str, int]) -
 
 
 def _allocated(thread: int, descriptor: bytes) -> int:
-    with contextlib.suppress(OSError):  # closed meanwhile
-        about = procfs.read(f"/proc/{thread}/fdinfo/{descriptor.decode()}")
-        return 1024 * sum(map(int, _DRM_MEMORY.findall(about)))
-    return 0
+    about = procfs.read_or_empty(f"/proc/{thread}/fdinfo/{descriptor.decode()}")
+    return 1024 * sum(map(int, _DRM_MEMORY.findall(about)))

@@ -1,7 +1,6 @@
 """What one process has open or mapped. Reading a sick process can block."""
 
 import contextlib
-import mmap
 import os
 import re
 from array import array
@@ -46,13 +45,10 @@ def _maps(pid: int) -> tuple[int, str]:
     """A thread that still has the process's memory, and its mappings."""
     if maps := procfs.read(f"/proc/{pid}/maps"):
         return pid, maps
-    # The main thread has exited. The others keep everything.
-    for thread in map(int, os.listdir(f"/proc/{pid}/task")):
-        try:
+    for thread in procfs.threads(pid)[1:]:  # the main thread has exited. The others keep everything
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if maps := procfs.read(f"/proc/{pid}/task/{thread}/maps"):
                 return thread, maps
-        except (FileNotFoundError, ProcessLookupError):
-            continue
     return pid, ""
 
 
@@ -120,13 +116,6 @@ def holdings(pid: int, devices: Collection[int], finder: FileFinder | None = Non
 
 def gpus_of(pid: int) -> set[str]:
     return holdings(pid, ()).gpus
-
-
-def address_bytes(pid: int) -> int:
-    """The size of all its mappings. This is cheap, and cannot block."""
-    with contextlib.suppress(OSError):
-        return int(procfs.read(f"/proc/{pid}/statm").split()[0]) * mmap.PAGESIZE
-    return 0
 
 
 def _open_files(

@@ -21,7 +21,6 @@ from typing import NamedTuple
 from shmguard.linux import btf, libc, procfs, tree
 
 GROUP = "shmguard"  # the unit's ExecStopPost= knows this name too
-PROC_PID_INIT_INO = 0xEFFFFFFC
 ALLOCATE, FAULT = "allocate", "fault"
 
 _FILES_DEVICE = {"file": "f_inode", "inode": "i_sb", "super_block": "s_dev"}
@@ -95,7 +94,7 @@ class Probes:
         self._list, self._files = self._root / "kprobe_events", contextlib.ExitStack()
         self._calls = self._root / "instances" / f"{GROUP}-{os.getpid()}-calls"
         self._last_calls: list[Refusal] = []  # they may not have returned yet
-        if os.stat("/proc/self/ns/pid").st_ino != PROC_PID_INIT_INO:
+        if not procfs.is_in_first_namespace("pid"):
             raise OSError(errno.EPERM, "this is not the node's pid namespace")
         if not self._list.exists():
             raise OSError(errno.ENOENT, "the kernel has none, or tracefs is not mounted")
@@ -184,10 +183,7 @@ class Probes:
 
 def pid_of(refusal: Refusal) -> int:
     """The kernel's note may be missing or stale while the thread still runs."""
-    with contextlib.suppress(OSError):
-        status = procfs.read(f"/proc/{refusal.thread}/status")
-        return int(status.partition("\nTgid:")[2].split()[0])
-    return refusal.pid or refusal.thread
+    return procfs.process_of(refusal.thread) or refusal.pid or refusal.thread
 
 
 def faulted_device(thread: int, address: int) -> int:

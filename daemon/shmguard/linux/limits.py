@@ -13,16 +13,14 @@ from typing import TypeVar
 from shmguard.linux import ipc, libc, procfs, tree
 
 CLONE_NEWIPC = 0x08000000
-PROC_IPC_INIT_INO = 0xEFFFFFFF
 
 T = TypeVar("T")
 
 
 def open_files(pid: int) -> tuple[int, int]:
     """The soft limit, and the hard one."""
-    if not (
-        found := re.search(r"Max open files +(\d+) +(\d+)", procfs.read(f"/proc/{pid}/limits"))
-    ):
+    found = re.search(r"Max open files +(\d+) +(\d+)", procfs.read(f"/proc/{pid}/limits"))
+    if not found:
         raise ProcessLookupError(pid)
     return int(found[1]), int(found[2])
 
@@ -67,17 +65,16 @@ def write_sysctls(values: Mapping[str, int]) -> None:
 def configured_sysctls() -> set[str]:
     """Those that the node's files set, to whatever value."""
     names, root = set[str](), Path(tree.INIT_ROOT if os.path.exists(tree.INIT_ROOT) else "/")
-    directories = (
-        root / above / "sysctl.d" for above in ("etc", "run", "usr/local/lib", "usr/lib")
-    )
-    for file in (root / "etc/sysctl.conf", *(f for one in directories for f in one.glob("*.conf"))):
-        with contextlib.suppress(OSError):
-            names.update(re.findall(r"(?m)^\s*-?([\w./]+)\s*=", procfs.read(str(file))))
+    files = [root / "etc/sysctl.conf"]
+    for above in ("etc", "run", "usr/local/lib", "usr/lib"):
+        files += (root / above / "sysctl.d").glob("*.conf")
+    for file in files:
+        names.update(re.findall(r"(?m)^\s*-?([\w./]+)\s*=", procfs.read_or_empty(str(file))))
     return {name.replace("/", ".") for name in names}
 
 
 def is_first(namespace: int) -> bool:
-    return os.fstat(namespace).st_ino == PROC_IPC_INIT_INO
+    return os.fstat(namespace).st_ino == procfs.FIRST_NAMESPACES["ipc"]
 
 
 def is_own(namespace: int | str) -> bool:

@@ -1,12 +1,13 @@
 """Reads /proc. A reader raises OSError when its process is gone."""
 
 import contextlib
+import mmap
 import os
 import re
 import select
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from shmguard import clock
 PF_EXITING = 0x4
 PF_FORKNOEXEC = 0x40
 PF_KTHREAD = 0x200000
+FIRST_NAMESPACES = {"pid": 0xEFFFFFFC, "ipc": 0xEFFFFFFF}  # the kernel fixes their inodes
+MAX_THREADS = 1024
 
 _MOST_GUESSED_PIDS = 500  # past this, listing /proc is cheaper than trying each
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -28,6 +31,13 @@ def read(path: str) -> str:
         os.close(fd)
 
 
+def read_or_empty(path: str) -> str:
+    try:
+        return read(path)
+    except OSError:
+        return ""
+
+
 def _read_to_end(fd: int) -> str:
     # A file object would take three more system calls, and a census reads thousands of files.
     return b"".join(iter(partial(os.read, fd, 65536), b"")).decode("utf-8", "surrogateescape")
@@ -37,11 +47,14 @@ def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def threads(pid: int) -> list[int]:
+    """The main one first."""
+    return [pid, *sorted({int(tid) for tid in os.listdir(f"/proc/{pid}/task")} - {pid})]
+
+
 def children(pid: int) -> list[int]:
     """Of its main thread. Some kernels do not tell."""
-    with contextlib.suppress(OSError):
-        return list(map(int, read(f"/proc/{pid}/task/{pid}/children").split()))
-    return []
+    return list(map(int, read_or_empty(f"/proc/{pid}/task/{pid}/children").split()))
 
 
 def last_pid() -> int:
@@ -57,11 +70,15 @@ def pids_between(before: int, last: int) -> Sequence[int]:
     return [pid for pid in pids() if before < pid <= last]
 
 
+def process_of(thread: int) -> int:
+    """0 if it has gone."""
+    _, _, rest = read_or_empty(f"/proc/{thread}/status").partition("\nTgid:\t")
+    return int(rest.partition("\n")[0] or 0)
+
+
 def is_process(pid: int) -> bool:
     """False for a thread, which /proc does not list but does answer for."""
-    with contextlib.suppress(OSError):
-        return f"\nTgid:\t{pid}\n" in read(f"/proc/{pid}/status")
-    return False
+    return process_of(pid) == pid
 
 
 def mark(pid: int) -> int | None:
@@ -72,11 +89,9 @@ def mark(pid: int) -> int | None:
         return None
 
 
-def has_memory(pid: int) -> bool:
-    """False once its main thread has begun to exit. Unlike `stat`, this waits for no exec."""
-    with contextlib.suppress(OSError):
-        return not read(f"/proc/{pid}/statm").startswith("0 ")
-    return False
+def address_bytes(pid: int) -> int:
+    """Of all its mappings: 0 once its main thread has begun to exit. This waits for no exec."""
+    return int(read_or_empty(f"/proc/{pid}/statm").partition(" ")[0] or 0) * mmap.PAGESIZE
 
 
 def cpu_time(pid: int) -> int | None:
@@ -87,12 +102,9 @@ def cpu_time(pid: int) -> int | None:
         return None
 
 
-def main_thread_time(pid: int) -> int | None:
-    """Nanoseconds of CPU. None also on a kernel that does not keep them."""
-    try:
-        return int(read(f"/proc/{pid}/schedstat").partition(" ")[0])
-    except OSError:
-        return None
+def main_thread_time(pid: int) -> int:
+    """Nanoseconds of CPU. 0 also on a kernel that does not keep them."""
+    return int(read_or_empty(f"/proc/{pid}/schedstat").partition(" ")[0] or 0)
 
 
 class Stat(NamedTuple):
@@ -105,6 +117,7 @@ class Stat(NamedTuple):
     threads: int
     start_time: float
     stack_base: int  # of the main thread, whichever thread this is
+    cpu_seconds: float  # with those of its threads and children that have ended
 
     @property
     def leaving(self) -> bool:
@@ -124,7 +137,16 @@ def stat(pid: int, thread: int | None = None) -> Stat:
         raise ProcessLookupError(pid)
     parent, session, flags, threads, ticks, stack = (int(fields[i]) for i in (1, 3, 6, 17, 19, 25))
     comm, started = head.partition("(")[2], clock.BOOT_TIME + ticks / _TICKS
-    return Stat(thread or pid, comm, fields[0], parent, session, flags, threads, started, stack)
+    cpu = sum(map(int, fields[11:15])) / _TICKS
+    return Stat(
+        thread or pid, comm, fields[0], parent, session, flags, threads, started, stack, cpu
+    )
+
+
+def thread_stats(pid: int) -> Iterator[Stat]:
+    for thread in threads(pid)[:MAX_THREADS]:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            yield stat(pid, thread)
 
 
 def owner(pid: int) -> tuple[int, int]:
@@ -136,10 +158,12 @@ def owner(pid: int) -> tuple[int, int]:
 
 def login_uid() -> int | None:
     """Who logged in to start this process. sudo and su do not change it."""
-    with contextlib.suppress(OSError):
-        if (uid := int(read("/proc/self/loginuid"))) != 2**32 - 1:
-            return uid
-    return None
+    uid = read_or_empty("/proc/self/loginuid")
+    return None if uid in ("", str(2**32 - 1)) else int(uid)
+
+
+def is_in_first_namespace(kind: str) -> bool:
+    return os.stat(f"/proc/self/ns/{kind}").st_ino == FIRST_NAMESPACES[kind]
 
 
 def has_own_user_namespace(pid: int) -> bool:
@@ -184,10 +208,9 @@ def parse_mount(line: str) -> MountEntry:
 
 def top_mount(pid: int, path: str) -> MountEntry | None:
     """What a process sees mounted on a path that has no blank in it."""
-    with contextlib.suppress(OSError):
-        lines = (line for line in read(f"/proc/{pid}/mountinfo").split("\n") if f" {path} " in line)
-        return next((e for e in map(parse_mount, reversed(list(lines))) if e.path == path), None)
-    return None
+    table = read_or_empty(f"/proc/{pid}/mountinfo").split("\n")
+    entries = (parse_mount(line) for line in reversed(table) if f" {path} " in line)
+    return next((entry for entry in entries if entry.path == path), None)
 
 
 class MountTable:

@@ -9,12 +9,10 @@ from contextlib import suppress
 
 from shmguard import clock
 from shmguard.linux import procfs
-from shmguard.linux.exiting import thread_file, threads
 from shmguard.linux.sock_diag import tcp_bytes
 from shmguard.linux.stack import PYTHON, AddressSpace, address_space
 from shmguard.model.census import Work
 
-_TICKS = os.sysconf("SC_CLK_TCK")
 _MOST_AWAITED = 1024
 # The numbers of the system calls in which a server waits.
 _ACCEPT, _POLL, _EPOLL, _SELECT = (
@@ -34,17 +32,16 @@ def work(pids: Sequence[int]) -> Work:
     sockets = {pid: dict(_sockets(pid)) for pid in pids}
     inodes = {inode for own in sockets.values() for inode in own.values()}
     listeners, queues = _network(pids[0], inodes) if inodes else ((), ())
-    ticks, moved, engaged = 0, 0, False
+    cpu, moved, engaged = 0.0, 0, False
     if inodes:  # /proc/PID/io leaves out send() and recv()
         with suppress(OSError):
             moved = sum(size for inode, size in tcp_bytes() if str(inode) in inodes)
     for pid in pids:
-        # Both include its threads and children that have ended.
-        ticks += sum(map(int, procfs.read(f"/proc/{pid}/stat").rpartition(")")[2].split()[11:15]))
-        moved += sum(map(int, thread_file(pid, None, "io").split()[1:4:2]))
+        cpu += procfs.stat(pid).cpu_seconds
+        moved += sum(map(int, procfs.read_or_empty(f"/proc/{pid}/io").split()[1:4:2]))
         listening = {number for number, inode in sockets[pid].items() if inode in listeners}
         engaged = engaged or _is_held_up(pid) or (bool(listening) and _serves(pid, listening))
-    return Work(clock.now(), tuple(pids), ticks / _TICKS, moved, queues, engaged)
+    return Work(clock.now(), tuple(pids), cpu, moved, queues, engaged)
 
 
 def _sockets(pid: int) -> Iterator[tuple[int, str]]:
@@ -56,24 +53,24 @@ def _sockets(pid: int) -> Iterator[tuple[int, str]]:
 
 def _network(pid: int, inodes: set[str]) -> tuple[set[str], tuple[str, ...]]:
     """Of these sockets, those that listen, and what waits in the queues of the others."""
-    tcp, tcp6, unix = (thread_file(pid, None, f"net/{name}") for name in ("tcp", "tcp6", "unix"))
-    own = [row for row in _TCP.findall(tcp + tcp6) if row[2] in inodes]
+    tcp = "".join(procfs.read_or_empty(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
+    own = [row for row in _TCP.findall(tcp) if row[2] in inodes]
     listeners = {inode for state, _, inode in own if state == _LISTENS}
     queues = sorted(queued for _, queued, _ in own if queued.strip("0:"))
-    return listeners.union(_UNIX.findall(unix)), tuple(queues)
+    listeners.update(_UNIX.findall(procfs.read_or_empty(f"/proc/{pid}/net/unix")))
+    return listeners, tuple(queues)
 
 
 def _is_held_up(pid: int) -> bool:
     """By a disk, as in the fsync of a checkpoint, or because its job is suspended."""
-    states = (thread_file(pid, tid, "stat").rpartition(") ")[2][:1] for tid in threads(pid))
-    return not {"D", "T"}.isdisjoint(states)
+    return any(task.state in "DT" for task in procfs.thread_stats(pid))
 
 
 def _serves(pid: int, listening: set[int]) -> bool:
     """Whether Python code waits for a client. CUDA's, NCCL's and gloo's own threads always do."""
     with address_space(pid) as space:
-        for tid in threads(pid):
-            call = thread_file(pid, tid, "syscall").split()
+        for tid in procfs.threads(pid)[: procfs.MAX_THREADS]:
+            call = procfs.read_or_empty(f"/proc/{pid}/task/{tid}/syscall").split()
             awaits = call[3:] and not listening.isdisjoint(_awaited(space, call, listening))
             if awaits and space.returns_into(PYTHON, space.stack_above(int(call[-2], 16))):
                 return True
@@ -90,6 +87,6 @@ def _awaited(space: AddressSpace, call: list[str], among: Collection[int]) -> li
         bits = int.from_bytes(space.private(second, _MOST_AWAITED // 8), "little")
         return [one for one in among if one < first and bits >> one & 1]
     if number in _EPOLL:
-        about = thread_file(space.tid, None, f"fdinfo/{first}")
+        about = procfs.read_or_empty(f"/proc/{space.tid}/fdinfo/{first}")
         return list(map(int, re.findall(r"tfd: *(\d+)", about)))
     return [first] if number in _ACCEPT else []

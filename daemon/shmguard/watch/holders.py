@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shmguard import clock, text
 from shmguard.linux import procfs
-from shmguard.linux.holdings import FileFinder, address_bytes, holdings, still_holds
+from shmguard.linux.holdings import FileFinder, holdings, still_holds
 from shmguard.model.holders import Holders, Holdings, ProcessTable
 from shmguard.model.records import Process
 from shmguard.watch import timed_reads
@@ -84,7 +84,7 @@ class Scan:
             is_due = read.held.size < _SMALL_SIZE or self._suspects.include(process, read.at)
             if process != read.process or (is_due and read.at <= self._began):
                 return False
-            if address_bytes(process.pid) > read.address_bytes + _GPU_GROWTH_BYTES:
+            if procfs.address_bytes(process.pid) > read.address_bytes + _GPU_GROWTH_BYTES:
                 return False
         return still_holds(read.held, self._devices, self._finder, has_run=has_run)
 
@@ -94,7 +94,8 @@ class Scan:
             return read
         # A pass for one mount must not lose what the process holds on others.
         wanted = {*self._devices, *read.held.inodes} if read and read.held.inodes else self._devices
-        at, addresses, held = clock.now(), address_bytes(pid), holdings(pid, wanted, self._finder)
+        at, addresses = clock.now(), procfs.address_bytes(pid)
+        held = holdings(pid, wanted, self._finder)
         read = self._last[pid] = Read(process, held, self.cpu_times[pid], addresses, at)
         return read
 

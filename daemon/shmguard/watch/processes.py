@@ -46,13 +46,6 @@ class _Seen(NamedTuple):
     process: Process
 
 
-def _living_thread(pid: int, stat: procfs.Stat) -> int:
-    """cgroup v1 shows a main thread that has exited in the root, and so outside its job."""
-    if stat.state != "Z" or stat.threads < 2:
-        return pid
-    return next((tid for tid in map(int, os.listdir(f"/proc/{pid}/task")) if tid != pid), pid)
-
-
 @lru_cache(maxsize=512)
 def _shared(value: T, *_uncompared: object) -> T:
     """One copy of what a job's processes have in common, as thousands may be remembered."""
@@ -60,7 +53,9 @@ def _shared(value: T, *_uncompared: object) -> T:
 
 
 def _workload(pid: int, stat: procfs.Stat) -> Workload:
-    groups = cgroups.memberships(_living_thread(pid, stat))
+    # cgroup v1 shows a main thread that has exited in the root, and so outside its job.
+    survivors = procfs.threads(pid)[1:] if stat.state == "Z" and stat.threads > 1 else []
+    groups = cgroups.memberships(survivors[0] if survivors else pid)
     placed = [(c, p) for c in _HIERARCHIES if c in groups and (p := _place(groups[c]))]
     if not placed:
         return Workload(f"sid:{stat.session}", owner=0)
@@ -138,7 +133,7 @@ class Processes:
         starts, doubted = {}, []
         for pid in {one.pid for one in processes}:
             mark = procfs.mark(pid)
-            if (start := _starts.get((pid, mark))) and procfs.has_memory(pid):
+            if (start := _starts.get((pid, mark))) and procfs.address_bytes(pid):
                 starts[pid] = start
             elif mark:
                 doubted.append(pid)

@@ -49,12 +49,8 @@ def name_or_uid(uid: int) -> str:
 @cache
 def _last_system_uid() -> int:
     # Some builds of systemd take the bound from login.defs. The higher bound sweeps less.
-    with contextlib.suppress(OSError):
-        if match := re.search(
-            r"^SYS_UID_MAX\s+(\d+)", procfs.read("/etc/login.defs"), re.MULTILINE
-        ):
-            return max(999, int(match[1]))
-    return 999
+    match = re.search(r"(?m)^SYS_UID_MAX\s+(\d+)", procfs.read_or_empty("/etc/login.defs"))
+    return max(999, int(match[1])) if match else 999
 
 
 def is_system_user(uid: int) -> bool:

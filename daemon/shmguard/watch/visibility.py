@@ -6,9 +6,6 @@ from functools import lru_cache
 from shmguard.linux import libc, procfs, tree
 from shmguard.model.records import Mount
 
-# The kernel's fixed numbers for the first namespaces.
-_FIRST_PID_NAMESPACE = "pid:[4026531836]"
-_FIRST_IPC_NAMESPACE = "ipc:[4026531839]"
 _TMPFS_ROOT_INODE = 1
 _SET_UP_SECONDS = 60.0  # a container manager mounts /dev/shm just before it starts the init
 
@@ -25,7 +22,7 @@ def _mounted_at(top: int) -> float | None:
 
 @lru_cache(maxsize=1024)
 def _is_of_our_namespace(mount: Mount) -> bool:
-    if os.readlink("/proc/self/ns/ipc") == _FIRST_IPC_NAMESPACE:
+    if procfs.is_in_first_namespace("ipc"):
         return False  # --ipc=host
     init = procfs.stat(1)
     with tree.reach(mount) as top:
@@ -40,7 +37,6 @@ def sees_all_users(mount: Mount) -> bool:
     try:
         if os.readlink("/proc/self") != str(os.getpid()):
             return False  # /proc is another namespace's
-        is_first = os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
-        return is_first or _is_of_our_namespace(mount)
+        return procfs.is_in_first_namespace("pid") or _is_of_our_namespace(mount)
     except OSError:
         return False
