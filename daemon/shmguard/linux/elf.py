@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 
-from shmguard.linux import libc
+from shmguard.linux import libc, tree
 from shmguard.linux.helper import HELPER
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -26,8 +26,7 @@ _cache: dict[tuple[int, int, int, int], Functions] = {}
 def find_exits(path: str, inode: int | None = None) -> Functions:
     """Look into the library at `path`, provided that it has this `inode`, if one is given."""
     # O_PATH does not open the file, so a FIFO or device in its place does not notice.
-    handle = os.open(path, os.O_PATH)
-    try:
+    with tree.closing(os.open(path, os.O_PATH)) as handle:
         link = f"/proc/self/fd/{handle}"
         status = libc.cached_stat(link, handle)
         fit = stat.S_ISREG(status.mode) and 0 < status.size <= MAX_FILE_BYTES
@@ -48,8 +47,6 @@ def find_exits(path: str, inode: int | None = None) -> Functions:
                 del _cache[next(iter(_cache))]
             _cache[key] = found
         return _cache[key]
-    finally:
-        os.close(handle)
 
 
 class _RationedReader(io.BufferedReader):

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from shmguard.linux import btf, libc, procfs, tree
+from shmguard.linux import btf, libc, procfs, stack, tree
 
 GROUP = "shmguard"  # the unit's ExecStopPost= knows this name too
 ALLOCATE, FAULT = "allocate", "fault"
@@ -191,10 +191,7 @@ def faulted_device(thread: int, address: int) -> int:
 
     It can block. Raises OSError if the mapping has gone.
     """
-    for line in procfs.read(f"/proc/{thread}/maps").split("\n")[:-1]:
-        span, _, offset, _ = line.split(" ", 3)
-        start, end = (int(bound, 16) for bound in span.split("-"))
-        if start <= address < end:
-            file = libc.cached_stat(f"/proc/{thread}/map_files/{start:x}-{end:x}", -1)
-            return file.device if address - start + int(offset, 16) < file.size else 0
-    raise ProcessLookupError
+    if not (mapping := stack.mapping_at(stack.read_maps(thread), address)):
+        raise ProcessLookupError
+    file = libc.cached_stat(mapping.link(thread), -1)
+    return file.device if address - mapping.start + mapping.offset < file.size else 0

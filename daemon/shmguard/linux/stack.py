@@ -13,7 +13,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
+from shmguard.linux import tree
 from shmguard.linux.elf import Functions, find_exits
 
 MAX_MAPS_BYTES = 16 * 1024 * 1024
@@ -41,8 +43,7 @@ _X86_CALL = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Mapping:
+class Mapping(NamedTuple):
     start: int
     end: int
     permissions: str
@@ -50,29 +51,40 @@ class _Mapping:
     inode: int
     path: str
 
-    @classmethod
-    def parse(cls, line: bytes) -> "_Mapping":
-        span, permissions, offset, _, inode, *path = os.fsdecode(line).split(maxsplit=5)
-        start, end = (int(address, 16) for address in span.split("-"))
-        return cls(start, end, permissions, int(offset, 16), int(inode), "".join(path))
+    def link(self, tid: int) -> str:
+        return f"/proc/{tid}/map_files/{self.start:x}-{self.end:x}"
+
+
+def _parse(line: bytes) -> Mapping:
+    span, permissions, offset, _, inode, *path = os.fsdecode(line[:-1]).split(maxsplit=5)
+    start, end = (int(address, 16) for address in span.split("-"))
+    return Mapping(start, end, permissions, int(offset, 16), int(inode), "".join(path))
+
+
+def read_maps(tid: int) -> list[bytes]:
+    """Left unparsed: a job has thousands of lines, and few are needed."""
+    with open(f"/proc/{tid}/maps", "rb") as file:
+        return file.readlines(MAX_MAPS_BYTES)
+
+
+def mapping_at(maps: list[bytes], address: int) -> Mapping | None:
+    index = bisect_right(maps, address, key=lambda line: int(line.partition(b"-")[0], 16))
+    mapping = _parse(maps[index - 1]) if index else None
+    return mapping if mapping and address < mapping.end else None
 
 
 @contextmanager
 def address_space(tid: int) -> Iterator["AddressSpace"]:
     """The memory of a live thread's process. A zombie leader's own files are empty."""
-    with open(f"/proc/{tid}/maps", "rb") as file:
-        lines = file.readlines(MAX_MAPS_BYTES)
-    memory = os.open(f"/proc/{tid}/mem", os.O_RDONLY)
-    try:
-        yield AddressSpace(tid, [line.rstrip(b"\n") for line in lines], memory)
-    finally:
-        os.close(memory)
+    maps = read_maps(tid)
+    with tree.closing(os.open(f"/proc/{tid}/mem", os.O_RDONLY)) as memory:
+        yield AddressSpace(tid, maps, memory)
 
 
 @dataclass
 class AddressSpace:
     tid: int
-    maps: list[bytes]  # Left unparsed: a job has thousands of lines, and few are needed.
+    maps: list[bytes]
     memory: int
 
     def stack_above(self, pointer: int) -> bytes:
@@ -106,7 +118,7 @@ class AddressSpace:
     def library(self, counter: int, frames: bytes) -> str | None:
         """The file of the innermost frame that is not in the C or C++ runtime."""
         for address in (counter, *_words(frames)):
-            mapping = self._mapping(address)
+            mapping = mapping_at(self.maps, address)
             if mapping and mapping.inode and "x" in mapping.permissions:
                 name = os.path.basename(mapping.path).removesuffix(" (deleted)")
                 if not _RUNTIME.match(name) and (address == counter or self._follows_call(address)):
@@ -143,15 +155,15 @@ class AddressSpace:
             if (runner := self._call_target(address + 1))
         ]
 
-    def _code(self, path: re.Pattern[bytes], most: int) -> list[_Mapping]:
+    def _code(self, path: re.Pattern[bytes], most: int) -> list[Mapping]:
         lines = (line for line in self.maps if b" r-xp " in line and path.search(line))
-        return [_Mapping.parse(line) for line in islice(lines, most)]
+        return [_parse(line) for line in islice(lines, most)]
 
     def _functions(self, path: re.Pattern[bytes]) -> Iterator[Functions]:
         """Of each file that matches, by their addresses."""
         for one in self._code(path, MAX_FILES_READ):
             try:
-                found = find_exits(f"/proc/{self.tid}/map_files/{one.start:x}-{one.end:x}")
+                found = find_exits(one.link(self.tid))
             except PermissionError:  # map_files needs CAP_SYS_ADMIN.
                 found = find_exits(f"/proc/{self.tid}/root{one.path}", one.inode)
             base = one.start - one.offset
@@ -161,14 +173,9 @@ class AddressSpace:
                 if one.start <= base + code.start <= one.end - len(code)
             }
 
-    def _mapping(self, address: int) -> _Mapping | None:
-        index = bisect_right(self.maps, address, key=lambda line: int(line.partition(b"-")[0], 16))
-        mapping = _Mapping.parse(self.maps[index - 1]) if index else None
-        return mapping if mapping and address < mapping.end else None
-
     def _stack(self, inside: int, start: int, end: int) -> bytes:
         # Reading a neighbouring mapping could allocate shared memory or call into a GPU's driver.
-        mapping = self._mapping(inside)
+        mapping = mapping_at(self.maps, inside)
         if not mapping or mapping.inode:
             return b""
         start = max(start, mapping.start)
