@@ -1,6 +1,5 @@
 """The system calls that Python does not wrap."""
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -23,8 +22,6 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 RENAME_NOREPLACE = 0x1
 STATX_BTIME = 0x800
 
-long, uint32 = ctypes.c_long, ctypes.c_uint32
-
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc_without_errno = ctypes.CDLL(None)
 _StatxBuffer = ctypes.c_char * 256
@@ -44,6 +41,10 @@ def call(name: str, *args: object, library: ctypes.CDLL = _libc) -> int:
     return result
 
 
+def syscall(*args: object) -> int:
+    return call("syscall", *(ctypes.c_long(one) if isinstance(one, int) else one for one in args))
+
+
 class Attributes(NamedTuple):
     links: int
     uid: int
@@ -57,11 +58,6 @@ class Attributes(NamedTuple):
 
 def cached_stat(path: str | bytes, directory: int) -> Attributes:
     """Like stat(), but never asks a file server: jobs keep files open on NFS that has hung."""
-    if not hasattr(_libc, "statx"):  # musl before 1.2.5, glibc before 2.28
-        s = os.stat(path, dir_fd=directory)
-        return Attributes(
-            s.st_nlink, s.st_uid, s.st_gid, s.st_mode, s.st_ino, s.st_size, s.st_blocks, s.st_dev
-        )
     buffer = _StatxBuffer()
     call("statx", directory, os.fsencode(path), AT_STATX_DONT_SYNC, STATX_BASIC_STATS, buffer)
     *values, major, minor = _STATX.unpack_from(buffer)
@@ -73,13 +69,6 @@ def group_by_device(paths: Iterable[bytes], directory: int) -> dict[tuple[int, i
 
     A node has a hundred thousand descriptors, so this does as little as it can for each.
     """
-    if not hasattr(_libc, "statx"):
-        found = defaultdict(list)
-        for path in paths:
-            with contextlib.suppress(OSError):
-                status = os.stat(path, dir_fd=directory)
-                found[status.st_dev, status.st_rdev].append(path)
-        return found
     statx, buffer, groups = _libc_without_errno.statx, _StatxBuffer(), defaultdict(list)
     numbers = _STATX_DEVICES.unpack_from
     for path in paths:
@@ -127,18 +116,15 @@ def is_tmpfs(fd: int) -> bool:
 
 def open_cached(directory: int, path: str) -> int:
     """An O_PATH descriptor. Fails if a filesystem must be asked, and before Linux 5.12."""
-    how = _OPEN_CACHED
-    return call(
-        "syscall", long(SYS_OPENAT2), long(directory), os.fsencode(path), how, long(len(how))
-    )
+    return syscall(SYS_OPENAT2, directory, os.fsencode(path), _OPEN_CACHED, len(_OPEN_CACHED))
 
 
 def _pick(fd: int) -> int:
-    return call("syscall", long(SYS_FSPICK), long(fd), b"", long(FSPICK_EMPTY_PATH))
+    return syscall(SYS_FSPICK, fd, b"", FSPICK_EMPTY_PATH)
 
 
 def _configure(picked: int, command: int, key: bytes | None, value: bytes | None) -> None:
-    call("syscall", long(SYS_FSCONFIG), long(picked), long(command), key, value, long(0))
+    syscall(SYS_FSCONFIG, picked, command, key, value, 0)
 
 
 def is_a_users_tmpfs(fd: int) -> bool:

@@ -21,8 +21,7 @@ _IF_DQBLK = struct.Struct("=QQQ48x")  # the hard and soft limit in blocks, and t
 
 def _quotactl_fd(fd: int, command: int, uid: int) -> bytes:
     answer = ctypes.create_string_buffer(_IF_DQBLK.size)
-    numbers = SYS_QUOTACTL_FD, fd, command << SUBCMDSHIFT | USRQUOTA, uid
-    libc.call("syscall", *map(ctypes.c_long, numbers), answer)
+    libc.syscall(SYS_QUOTACTL_FD, fd, command << SUBCMDSHIFT | USRQUOTA, uid, answer)
     return answer.raw
 
 
@@ -55,9 +54,8 @@ def read(mount: Mount, uids: Iterable[int]) -> tuple[list[UserQuota], list[str]]
     try:
         if mount.scope == HOST and _has_quotas(mount):
             with tree.reach(mount) as fd:
-                found += filter(
-                    None, (parse(uid, _quotactl_fd(fd, Q_GETQUOTA, uid)) for uid in set(uids))
-                )
+                answers = (parse(uid, _quotactl_fd(fd, Q_GETQUOTA, uid)) for uid in set(uids))
+                found += filter(None, answers)
     except FileNotFoundError:
         pass  # it ended meanwhile
     except OSError as error:

@@ -9,7 +9,7 @@ from shmguard.linux import libc, tree
 from shmguard.model.families import OTHER
 from shmguard.model.records import Mount
 from shmguard.watch.names import NameIndex
-from shmguard.watch.opens import IN_DONT_FOLLOW, IN_ONESHOT, IN_OPEN
+from shmguard.watch.opens import IN_OPEN, OPEN_ONCE
 from shmguard.watch.processes import Processes
 
 SHARED_MEMORY_FAMILIES = frozenset({"python_shared_memory", "mosaicml_streaming", OTHER.name})
@@ -61,7 +61,6 @@ class Attaches:
         try:
             with tree.reach(mount) as top:
                 path = os.fsencode(f"/proc/self/fd/{top}/{base}")
-                mask = libc.uint32(IN_OPEN | IN_ONESHOT | IN_DONT_FOLLOW)
-                return libc.call("inotify_add_watch", self._fd, path, mask)
+                return libc.call("inotify_add_watch", self._fd, path, OPEN_ONCE)
         except OSError:
             return None

@@ -22,8 +22,8 @@ IN_OPEN = 0x20
 IN_DONT_FOLLOW = 0x02000000
 IN_MASK_ADD = 0x20000000  # or a watch would be deaf for a moment as it is added again
 IN_ONESHOT = 0x80000000
+OPEN_ONCE = IN_OPEN | IN_DONT_FOLLOW | IN_MASK_ADD | IN_ONESHOT
 
-_MASK = libc.uint32(IN_OPEN | IN_DONT_FOLLOW | IN_MASK_ADD | IN_ONESHOT)
 _LIMIT = "/proc/sys/fs/inotify/max_user_watches"
 
 
@@ -142,7 +142,7 @@ class Opens:
                 if os.lstat(base, dir_fd=parent).st_ino == inode:
                     # By path: before Linux 6.10 even an O_PATH open counts as one for watches.
                     path = os.fsencode(f"/proc/self/fd/{parent}/{base}")
-                    return libc.call("inotify_add_watch", self._fds[0], path, _MASK)
+                    return libc.call("inotify_add_watch", self._fds[0], path, OPEN_ONCE)
         except OSError as error:
             if error.errno not in tree.NOT_OURS:
                 raise
