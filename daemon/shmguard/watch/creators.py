@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
-from itertools import islice
+from itertools import islice, starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -73,19 +73,25 @@ def dump(indexes: Collection[NameIndex], sysv: Mapping[int, Process]) -> Iterato
     yield '], "lives": ['
     yield from _by_mount(indexes, _lives)
     segments = [(key, numbers.setdefault(one, len(numbers))) for key, one in dict(sysv).items()]
-    processes = [astuple(_shifted(one, -clock.BOOT_TIME)) for one in numbers]
-    rest = {"version": FORMAT_VERSION, "boot": _boot_id(), "processes": processes, "sysv": segments}
+    rest = {"version": FORMAT_VERSION, "boot": _boot_id(), "sysv": segments}
+    rest["processes"] = list(map(_row, numbers))
+    rest["cgroups"] = [one.workload and one.workload.cgroup for one in numbers]
     yield '], "data_watched": true, ' + json.dumps(rest).removeprefix("{")
 
 
-def _workload(row: list[Any]) -> Workload:
-    name, life, runtime, label, *rest = row  # the last run may be an older release's
-    return Workload(name, life, runtime, label and Label(*label), *rest)
+def _row(process: Process) -> list[object]:
+    """After a rollback 0.2.0 reads it, and refuses a longer one. A new field needs a new key."""
+    row = list(astuple(_shifted(process, -clock.BOOT_TIME)))
+    row[4] = row[4] and row[4][:6]  # the workload, up to its container
+    return row
 
 
-def _process(row: list[Any]) -> Process:
+def _process(row: list[Any], cgroup: str | None) -> Process:
     pid, start_time, comm, uid, workload, gid, parent, _, exited = row
-    stored = Process(pid, start_time, comm, uid, workload and _workload(workload), gid, parent)
+    if workload:
+        name, life, runtime, label, owner, container = workload
+        workload = Workload(name, life, runtime, label and Label(*label), owner, container, cgroup)
+    stored = Process(pid, start_time, comm, uid, workload, gid, parent)
     return _shifted(replace(stored, exited=exited), clock.BOOT_TIME)
 
 
@@ -95,7 +101,8 @@ def load(path: Path) -> Creators:
         content = json.loads(path.read_bytes())
         if (content["version"], content["boot"]) != (FORMAT_VERSION, _boot_id()):
             return Creators()
-        processes = [_process(row) for row in content["processes"]]
+        stored = zip_longest(content["processes"], content.get("cgroups", ()))
+        processes = list(starmap(_process, stored))
         files = {
             (tuple(mount_id), name, inode): processes[number]
             for mount_id, rows in content["mounts"]
