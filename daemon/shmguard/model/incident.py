@@ -17,14 +17,6 @@ class Party(NamedTuple):
     workload: Workload | None
 
 
-class Leftovers(NamedTuple):
-    """What ended work has left where room is short. The figures say how to free it."""
-
-    amount: str
-    makers: wording.Parts
-    orphaned: int
-
-
 @dataclass(frozen=True)
 class Incident:
     kind: Kind
@@ -47,7 +39,7 @@ class Incident:
     cause: str | None = None  # a code that programs can rely on, whatever the message says
     figures: Mapping[str, float | str | None] = field(default_factory=dict)  # never private
     forecast: str | None = None  # the sentence that says which error to expect
-    leftovers: Leftovers | None = None
+    leftovers: wording.Parts = ()  # a sentence on what ended work has left. The amount comes first
     offers: Mapping[str, str] = field(default_factory=dict)  # a remedy: what it would have done
     requested_by: str | None = None  # of a change that shmguard makes
     change: str | None = None  # the id of the change_started incident that this belongs to

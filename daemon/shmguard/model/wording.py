@@ -112,13 +112,6 @@ def gist(record: Json) -> str:
     return f"{subject}. {cause_row(record).get('means', '')}".strip()
 
 
-def _of_leftovers(amount: str, makers: Parts, orphaned: int) -> str:
-    if not makers:
-        return f"Jobs that have ended left {amount}."
-    told = f"{amount} was left by {joined(makers)}."
-    return f"{told} {text.size(orphaned)} is orphaned." if orphaned else told
-
-
 def until(record: Json) -> float:
     """When a stored shortage was over, if the daemon saw that."""
     return float(record.get("words", {}).get("until", "inf"))
@@ -141,7 +134,7 @@ def message(record: Json, *, forecast: bool = True) -> str:
         joined(words["message"]),
         own_part(record),
         forecast and expect,
-        words["leftovers"] and _of_leftovers(*words["leftovers"]),
+        joined(words["leftovers"]),
         repeats > 1 and f"[The last of {repeats} like it, which cover {record['count']} in all.]",
         images and f"Image: {images}.",
         record["user"] and f"User: uid {record['uid']} ({record['user']}).",
@@ -197,31 +190,25 @@ def shown(record: Json) -> Json:
     return {key: value for key, value in record.items() if key != "words"}
 
 
-def _figures_without(record: Json, keys: Collection[str]) -> Json:
-    return {"figures": {key: one for key, one in record["figures"].items() if key not in keys}}
+def _reworded(record: Json, without: Collection[str] = (), **words: object) -> Json:
+    """With these words in place of its own, and `without` those figures."""
+    figures = {key: one for key, one in record["figures"].items() if key not in without}
+    return worded(record | {"figures": figures, "words": record["words"] | words})
 
 
 def without_leftovers(record: Json) -> Json:
     if not (words := record.get("words")):
         return record
     offers = {one: done for one, done in words["offers"].items() if one != Remedy.RECLAIM}
-    words = words | {"leftovers": None, "offers": offers}
-    return worded(record | _figures_without(record, _OF_LEFTOVERS) | {"words": words})
-
-
-def filler(record: Json) -> str | None:
-    """The workload that used the most of a mount that ran out."""
-    name: str | None = record.get("words", {}).get("filler")
-    return name
+    return _reworded(record, _OF_LEFTOVERS, leftovers=(), offers=offers)
 
 
 def _filler_for(record: Json, reader: Reader) -> Json:
     """Of another's job, a reader learns only how much of the mount it had."""
-    fill = own_cause.fill(record)
-    if reader.owns(fill.uid if fill else None, filler(record)):
+    name, fill = record["words"].get("filler"), own_cause.fill(record)
+    if reader.owns(fill.uid if fill else None, name):
         return {}
-    hidden = fill and fill._replace(uid=None, kept_tensors=0)
-    return {"filler": filler(record) and _ANOTHER, "fill": hidden}
+    return {"filler": name and _ANOTHER, "fill": fill and fill._replace(uid=None, kept_tensors=0)}
 
 
 def for_job(names: Collection[str], record: Json, *, over: bool = False) -> Json:
@@ -243,9 +230,9 @@ def for_job(names: Collection[str], record: Json, *, over: bool = False) -> Json
         part = own_cause.in_a_shortage(names, record, fix)
     if not part:
         return record
-    if filler(record) == _ANOTHER:  # the command that frees its leftovers has its name
-        record = record | _figures_without(record, _OF_LEFTOVERS)
-    return worded(record | {"words": words | {"own_cause": part.sentence, "advice": part.advice}})
+    # The command that frees another filler's leftovers has its name.
+    without = _OF_LEFTOVERS if words.get("filler") == _ANOTHER else ()
+    return _reworded(record, without, own_cause=part.sentence, advice=part.advice)
 
 
 def _owners_workloads(record: Json) -> Collection[str]:
@@ -281,12 +268,9 @@ def for_owner(record: Json, reader: Reader) -> Json:
     if not (words := record.get("words")):
         has_leftovers = "ended_bytes" in record["figures"] and record["scope"] in (HOST, None)
         return cut | {"message": gist(record)} if cut != record or has_leftovers else record
-    words = words | {"message": masked(words["message"]), "own": cut["workloads"]}
-    words |= _filler_for(record, reader)
-    if words["leftovers"]:
-        amount, makers, orphaned = words["leftovers"]
-        words["leftovers"] = amount, masked(makers), orphaned
-    return worded(cut | _figures_without(record, _OF_OWN_FILES) | {"words": words})
+    told = {part: masked(words[part]) for part in ("message", "leftovers")}
+    told |= _filler_for(record, reader)
+    return _reworded(cut, _OF_OWN_FILES, own=cut["workloads"], **told)
 
 
 def for_others(record: Json, reader: Reader, summary: str) -> Json:
@@ -299,11 +283,7 @@ def for_others(record: Json, reader: Reader, summary: str) -> Json:
     if not (words := record.get("words")):
         fix = record["advice"] if is_advised else _ASK
         return cut | {"message": text.printable(summary), "advice": fix}
-    words = words | {
-        "message": [summary],
-        "advice": words["advice"] if is_advised else None,
-        "leftovers": words["leftovers"] and (words["leftovers"][0], [], 0),
-        "own": [],
-        **_filler_for(record, reader),
-    }
-    return worded(cut | _figures_without(record, _OF_OWN_FILES) | {"words": words})
+    left = words["leftovers"] and ["Jobs that have ended left ", words["leftovers"][0], "."]
+    fix = words["advice"] if is_advised else None
+    words = words | _filler_for(record, reader) | {"message": [summary], "advice": fix}
+    return _reworded(cut | {"words": words}, _OF_OWN_FILES, leftovers=left, own=[])

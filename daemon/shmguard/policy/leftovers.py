@@ -8,7 +8,7 @@ from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
 from shmguard.model.census import Census, LeftoverIpc
-from shmguard.model.incident import Incident, Leftovers, Problems
+from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Remedy, Severity
 from shmguard.model.records import (
     NAMES_KEPT,
@@ -153,9 +153,10 @@ def add_to(incident: Incident, found: Sequence[Leftover], config: Config) -> Inc
     amount, count = text.size(size), sum(one.count for one in found)
     if not found[0].mount:  # the limit may be on their number
         amount += f" in {text.plural(count, 'segment')}"
-    makers = wording.listing(
-        (wording.named(one.maker, one.uid, one.workload) for one in found), "; "
-    )
+    makers = (wording.named(one.maker, one.uid, one.workload) for one in found)
+    told = [amount, " was left by ", *wording.listing(makers, "; "), "."]
+    if orphaned:
+        told.append(f" {text.size(orphaned)} is orphaned.")
     figures: Json = {
         **incident.figures,
         "ended_bytes": size,
@@ -165,7 +166,7 @@ def add_to(incident: Incident, found: Sequence[Leftover], config: Config) -> Inc
     }
     if own := next((one for one in found if one.own), None):
         figures |= {"own_files_bytes": own.size, "own_files_command": own.own_command}
-    incident = replace(incident, leftovers=Leftovers(amount, makers, orphaned), figures=figures)
+    incident = replace(incident, leftovers=told, figures=figures)
     if not reapable:
         return incident
     gone = f"{text.size(freed)} of leftovers" if found[0].mount else text.plural(count, "segment")

@@ -119,7 +119,7 @@ def test_a_large_request_is_not_the_whole_cause_on_a_mount_whose_users_are_not_k
 
 def test_a_record_that_a_user_gets_has_neither_anothers_name_nor_its_habit():
     record = refused(HIS, 99, HOARD).to_record()
-    assert wording.filler(report.record_for(0, record)) == "slurm:424242"
+    assert report.record_for(0, record)["words"]["filler"] == "slurm:424242"
     for seen in (report.record_for(BOB, record), report.record_for(7, record, "Refused.")):
         assert "424242" not in json.dumps(seen)
         assert not {ALICE, 90} & set(seen["words"]["fill"])

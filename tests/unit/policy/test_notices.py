@@ -104,7 +104,7 @@ def test_a_job_that_still_hangs_is_told_how_to_end_it():
 
 def test_a_refusal_comes_first_and_does_not_say_that_the_job_failed():
     refusal = replace(first(Kind.SIGBUS), kind=Kind.REFUSED, cause="allocation", message="Refused.")
-    refusal = replace(refusal, severity=Severity.WARNING, leftovers=None, figures={}, offers={})
+    refusal = replace(refusal, severity=Severity.WARNING, leftovers=(), figures={}, offers={})
     found = told(first(Kind.SPACE_LOW), refusal, failed_since=0)
     assert [one.kind for one in found] == ["refused", "space_low"]
     (lived,) = told(refusal)
@@ -117,7 +117,7 @@ def test_a_refusal_comes_first_and_does_not_say_that_the_job_failed():
 def test_a_job_that_filled_the_mount_is_not_told_that_ended_jobs_did(kind, reapable):
     plain = replace(first(kind), message="It is full.", advice="Enlarge it", figures={})
     plain, job = replace(plain, filler=None), {"failed_since": 0}
-    plain = replace(plain, summary=plain.summary and "Full.", leftovers=None, offers={})
+    plain = replace(plain, summary=plain.summary and "Full.", leftovers=(), offers={})
 
     def left_by(name):
         left = [
