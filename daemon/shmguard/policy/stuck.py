@@ -18,7 +18,14 @@ _FORMS = {
     "orphaned_worker": "is a forked worker whose parent has gone, and does no work",
     "zombie_leader": "has lost its main thread, but its other threads still run",
     "kernel": "is exiting in the kernel",
+    "outlives_job": "outlives its job, which has ended",
 }
+_FIXES = {
+    "kernel": "No signal will end it. Read /proc/{pid}/stack; it may take a reboot.",
+    "orphaned_worker": "Nothing will give it work again. Free the GPU: {kill}",
+    "python_exit": "See what it waits for (py-spy dump --pid {pid}), then free the memory: {kill}",
+}
+_USUAL_FIX = "Get its stack (gdb -p {pid}), then free the memory: {kill}"
 _STEP_DAEMON = "slurmstepd"
 # Less than this is what polling a queue, a heartbeat or a line of log takes.
 _WORK_CPU_SHARE, _WORK_BYTES_A_SECOND = 0.05, 10 * 1024
@@ -89,47 +96,26 @@ def _stuck_or_slow(census: Census) -> set[int]:
     }
 
 
-def _how(exit_state: Exiting | None) -> str:
-    if exit_state is None:
-        return "outlives its job, which has ended"
-    place = exit_state.library or (exit_state.wchan if exit_state.form == "kernel" else None)
-    how = _FORMS[exit_state.form] + (f", waiting in {place}" if place else "")
-    if exit_state.awaits_ranks:
-        how += ". It is a rank, and no working rank is left for it to wait for"
-    return how
-
-
-def _fix(pins: _Pins, cause: str) -> str:
-    pid = pins.process.pid
-    kill = " ".join(map(str, ["kill -9", pid, *pins.others[:_MOST_PIDS_SHOWN]]))
-    if cause == "kernel":
-        return f"No signal will end it. Read /proc/{pid}/stack; it may take a reboot."
-    if cause == "orphaned_worker":
-        return f"Nothing will give it work again. Free the GPU: {kill}"
-    if cause == "python_exit":
-        return f"See what it waits for (py-spy dump --pid {pid}), then free the memory: {kill}"
-    return f"Get its stack (gdb -p {pid}), then free the memory: {kill}"
-
-
-def _describe(
-    census: Census, pins: _Pins, exit_state: Exiting | None, seconds: float | None
-) -> Incident:
+def _describe(census: Census, pins: _Pins, how: Exiting | None, seconds: float | None) -> Incident:
     """`seconds` is None where the process was seen only once, and may yet finish."""
-    process, cause = pins.process, exit_state.form if exit_state else "outlives_job"
+    process, cause = pins.process, how.form if how else "outlives_job"
+    state = f" of uid {process.uid} {_FORMS[cause]}"
+    if how and (place := how.library or (cause == "kernel" and how.wchan)):
+        state += f", waiting in {place}"
+    if how and how.awaits_ranks:
+        state += ". It is a rank, and no working rank is left for it to wait for"
     held = f"pins {pins}" if census.holders.by_pid[process.pid].pins else f"last held {pins}"
     if pins.others and cause != "kernel":
         held = f"pins {pins}, with {text.plural(len(pins.others), 'other process')}"
     lasted = "Only the daemon can tell for how long"
     if seconds is not None:
         lasted = f"This has lasted {text.span(seconds)}"
+    kill = " ".join(map(str, ["kill -9", process.pid, *pins.others[:_MOST_PIDS_SHOWN]]))
     return Incident(
         Kind.STUCK_EXIT,
         Severity.INFO if seconds is None else Severity.WARNING,
-        [
-            wording.process(process),
-            f" of uid {process.uid} {_how(exit_state)}. {lasted}. It {held}.",
-        ],
-        _fix(pins, cause),
+        [wording.process(process), f"{state}. {lasted}. It {held}."],
+        _FIXES.get(cause, _USUAL_FIX).format(pid=process.pid, kill=kill),
         uid=process.uid,
         mount=pins.mount,
         inferred=seconds is None,
@@ -150,22 +136,33 @@ def exiting_now(census: Census) -> Problems:
     return {key: _describe(census, pins, census.exiting[key[0]], None) for key, pins in leaving}
 
 
-def _has_worked(before: Work, now: Work, at_least: float) -> bool:
-    """The rates are taken over `at_least` seconds, so that a short burst of polling is no work."""
-    seconds = max(now.at - before.at, at_least)
-    return (
-        now.engaged
-        or now.queues != before.queues
-        or abs(now.cpu_seconds - before.cpu_seconds) > _WORK_CPU_SHARE * seconds
-        or abs(now.io_bytes - before.io_bytes) > _WORK_BYTES_A_SECOND * seconds
-    )
+@dataclass
+class _Wait:
+    """For one process to finish exiting. It starts again with each sign of work."""
+
+    since: float
+    before: Work | None = None  # an earlier reading, to compare with
+
+    def note(self, now: Work, at_least: float) -> None:
+        """The rates are taken over `at_least` seconds, so that a burst of polling is no work."""
+        before = self.before
+        seconds = max(now.at - before.at, at_least) if before else 0
+        if (
+            before is None
+            or now.engaged
+            or now.queues != before.queues
+            or abs(now.cpu_seconds - before.cpu_seconds) > _WORK_CPU_SHARE * seconds
+            or abs(now.io_bytes - before.io_bytes) > _WORK_BYTES_A_SECOND * seconds
+        ):
+            self.since, self.before = now.at, now
+        elif now.at - before.at >= at_least:
+            self.before = now
 
 
 class StuckExits:
     def __init__(self) -> None:
-        self._since: dict[_Key, float] = {}
+        self._waits: dict[_Key, _Wait] = {}
         self._pins: dict[_Key, _Pins] = {}
-        self._work: dict[_Key, Work] = {}  # an earlier reading, to compare with
         self._problems: Problems = {}
         self._supervised: set[Workload] = set()
         self._ended: set[Workload] = set()
@@ -191,7 +188,7 @@ class StuckExits:
 
     def next_due(self, after: float) -> float:
         """Seconds from the last census until a process that is exiting now would be stuck."""
-        waits = (since + after - self._now for since in self._since.values())
+        waits = (one.since + after - self._now for one in self._waits.values())
         return min((wait for wait in waits if wait > 0), default=float("inf"))
 
     def update(self, census: Census, after: float) -> Problems:
@@ -199,10 +196,9 @@ class StuckExits:
         self._now, ended = now, self._ended_jobs(table)
         # The kernel empties a process's /proc entry before it closes the files, which is where a
         # driver hangs. So what it held at the census before still counts.
-        pins = _pinning(census)
         silent = {_key(table.by_pid[pid]) for pid in census.unanswered if pid in table.by_pid}
         unseen = silent | {_key(table.by_pid[pid]) for pid in census.exiting}
-        self._pins = {key: self._pins[key] for key in unseen & self._pins.keys()} | pins
+        self._pins = {key: self._pins[key] for key in unseen & self._pins.keys()} | _pinning(census)
         exiting = _stuck_or_slow(census)
         leaving = {
             key
@@ -210,20 +206,18 @@ class StuckExits:
             if key not in silent and (key[0] in exiting or held.process.workload in ended)
         }
         # One that did not answer this time keeps its clock, and its incident.
-        self._since = {
-            key: self._since.get(key, now) for key in leaving | silent & set(self._since)
-        }
+        waiting = leaving | (silent & self._waits.keys())
+        self._waits = {key: self._waits.get(key, _Wait(now)) for key in waiting}
         self._problems = {key: one for key, one in self._problems.items() if key in silent}
-        self._work = {key: work for key, work in self._work.items() if key in self._since}
         stuck: dict[object, tuple[_Key, Exiting | None, float]] = {}
         for key in sorted(leaving):
             held, how, seen_at = self._pins[key], census.exiting.get(key[0]), now
             if how and how.work and held.process.workload in ended:
                 how = None  # at work or not, it outlives its job
             if how and how.work:
-                self._note_work(key, how.work, after)
+                self._waits[key].note(how.work, after)
                 seen_at = how.work.at
-            if (seconds := seen_at - self._since[key]) >= after:
+            if (seconds := seen_at - self._waits[key].since) >= after:
                 # A killed rank leaves all its workers, and they are one incident.
                 are_many = how and how.form == "orphaned_worker"
                 group = (held.process.uid, held.process.workload, *sorted(held.gpus))
@@ -232,11 +226,3 @@ class StuckExits:
         for key, how, seconds in stuck.values():
             self._problems[key] = _describe(census, self._pins[key], how, seconds)
         return self._problems
-
-    def _note_work(self, key: _Key, work: Work, after: float) -> None:
-        """Its clock starts again with each sign of work."""
-        before = self._work.get(key)
-        if before is None or _has_worked(before, work, after):
-            self._since[key], self._work[key] = work.at, work
-        elif work.at - before.at >= after:
-            self._work[key] = work
