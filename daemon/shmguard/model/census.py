@@ -37,6 +37,10 @@ def total_by(
     return totals
 
 
+def bytes_in(segments: Iterable[Segment]) -> int:
+    return sum(segment.allocated for segment in segments)
+
+
 class Memory(NamedTuple):
     limit: int
     shared: int
@@ -163,17 +167,11 @@ class MountCensus:
         """Gives each sum a row, and each job's share of it one. A second call adds none."""
         table = self.segments
         for (directory, uid), rest in self.summed.items():
+            data = Traits(OTHER.name, uid, rest.gid, origin=Origin.DATA)
             for maker, files in (*rest.shares.values(), (None, rest)):
                 count, size = min(files.count, rest.count), min(files.allocated, rest.allocated)
                 if count > 0:
-                    alike = Traits(
-                        OTHER.name,
-                        uid,
-                        rest.gid,
-                        creator=maker,
-                        origin=Origin.DATA,
-                        own=bool(maker),
-                    )
+                    alike = replace(data, creator=maker, own=bool(maker))
                     table.counts[len(table)], stamp = count, Stamp(0, uid, stat.S_IFREG, 0, 0, 0)
                     table.add(directory + REST, alike, stamp, size, size)
                     rest.count, rest.allocated = rest.count - count, rest.allocated - size

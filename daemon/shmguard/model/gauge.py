@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from operator import attrgetter
 
+from shmguard.model.census import bytes_in
 from shmguard.model.records import Segment, Space
 
 PEAK_SECONDS = 300
@@ -55,7 +56,7 @@ class Gauge:
         before, sparse = self.sparse, list(filter(is_sparse, segments))
         if now <= before.at:
             return
-        total, written = (sum(one.allocated for one in some) for some in (segments, sparse))
+        total, written = bytes_in(segments), bytes_in(sparse)
         holes, grown = sum(one.size for one in sparse) - written, written - before.written
         pace, grew_at, ceiling = before.pace, before.grew_at, before.ceiling
         if grown > 0 and total > before.total:

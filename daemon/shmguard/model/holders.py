@@ -73,11 +73,8 @@ class Holders:
 
     def index(self) -> _Index:
         """By device and inode. Files that have the same holders share one tuple."""
-        if self._index is None:
-            self._index = self._make_index()
-        return self._index
-
-    def _make_index(self) -> _Index:
+        if self._index is not None:
+            return self._index
         index: _Index = {}
         for pid, held in self.by_pid.items():
             process, joined = self.table.by_pid[pid], dict[int, tuple[Process, ...]]()
@@ -90,6 +87,7 @@ class Holders:
                         joined[id(others)] = (*others, process)
                         earlier.append(others)
                     by_inode[inode] = joined[id(others)]
+        self._index = index  # only now, because another thread may ask meanwhile
         return index
 
     def of(self, file: FileId) -> tuple[Process, ...]:

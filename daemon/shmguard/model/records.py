@@ -306,6 +306,7 @@ class Segment:
     ended: bool = False  # its workload is gone
     count: int = 1  # in a summary: how many alike it stands for, with all their bytes
     left: Left | None = None  # only a complete census tells
+    freeable: bool = False  # by `reap --own-files`
 
     @property
     def uid(self) -> int:

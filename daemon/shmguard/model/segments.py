@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -40,22 +40,12 @@ class Traits:
     freeable: bool = False  # by `reap --own-files`
 
 
-class OwnFile(Segment):
-    """One that `reap --own-files` would take."""
-
-
-def _clamped(nanoseconds: int) -> int:
-    return max(-_LONGEST_NS, min(nanoseconds, _LONGEST_NS))
-
-
 def _sorted(rows: Iterator[int], by: "array[int]", *, reverse: bool = False) -> "array[int]":
     """In parts, as a list of all would take 80 bytes a row."""
     key, parts = by.__getitem__, []
     while part := array("I", sorted(islice(rows, _ROWS_A_SORT), key=key, reverse=reverse)):
         parts.append(part)
-    return (
-        parts[0] if len(parts) == 1 else array("I", heapq.merge(*parts, key=key, reverse=reverse))
-    )
+    return array("I", heapq.merge(*parts, key=key, reverse=reverse))
 
 
 class InodeIndex:
@@ -88,7 +78,8 @@ class SegmentTable:
         try:
             self._rows += _ROW.pack(*stamp[2:], *rest)
         except struct.error:  # it then differs from the file's, so the file is never removed
-            self._rows += _ROW.pack(stamp.mode, *map(_clamped, stamp[3:]), *rest)
+            times = (max(-_LONGEST_NS, min(one, _LONGEST_NS)) for one in stamp[3:])
+            self._rows += _ROW.pack(stamp.mode, *times, *rest)
         self.inodes.append(stamp.inode)
         self.allocated.append(allocated)
         self.traits.append(alike)
@@ -108,10 +99,10 @@ class SegmentTable:
         name = block[names + start : names + start + length].decode(errors="surrogateescape")
         alike = self.traits[row]
         stamp = Stamp(self.inodes[row], alike.uid, *times)
-        return (OwnFile if alike.freeable else Segment)(
+        return Segment(
             *(self.mount, name, alike.family, stamp, alike.gid, size, self.allocated[row]),
             *(alike.state, alike.holders, alike.creator, alike.inferred, alike.ended),
-            *(self.counts.get(row, 1), alike.left),
+            *(self.counts.get(row, 1), alike.left, alike.freeable),
         )
 
     def rows(self, wanted: Callable[[Traits], bool]) -> Iterator[int]:
@@ -128,16 +119,13 @@ class SegmentTable:
             block, _ = self._block(first // _ROWS_A_BLOCK)
             if any(name in block for name in wanted):
                 for row in range(first, min(first + _ROWS_A_BLOCK, len(self))):
-                    if _is_file(self.traits[row]) and (segment := self[row]).name in names:
+                    if not self.traits[row].is_directory and (segment := self[row]).name in names:
                         yield segment
 
     def mark(self, rows: Iterable[int], **changes: Any) -> None:
-        twins: dict[Traits, Traits] = {}
+        twin = cache(partial(replace, **changes))
         for row in array("I", rows):  # whole first: they may be read from these very traits
-            alike = self.traits[row]
-            self.traits[row] = twins.get(alike) or twins.setdefault(
-                alike, replace(alike, **changes)
-            )
+            self.traits[row] = twin(self.traits[row])
 
     def largest_first(self, wanted: Callable[[Traits], bool]) -> "array[int]":
         return _sorted(self.rows(wanted), self.allocated, reverse=True)
@@ -147,7 +135,7 @@ class SegmentTable:
         single: list[Segment] = []
         seen: set[Traits] = set()
         rest: dict[Traits, Segment] = {}
-        for row in self.largest_first(_is_file):
+        for row in self.largest_first(lambda alike: not alike.is_directory):
             alike = self.traits[row]
             if (together := rest.get(alike)) is not None:
                 together.count += self.counts.get(row, 1)
@@ -158,7 +146,3 @@ class SegmentTable:
                 seen.add(alike)
                 single.append(self[row])
         return [*single, *rest.values()]
-
-
-def _is_file(alike: Traits) -> bool:
-    return not alike.is_directory

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from shmguard import text
 from shmguard.model import wording
-from shmguard.model.census import total_by
+from shmguard.model.census import bytes_in, total_by
 from shmguard.model.incident import Incident, Party
 from shmguard.model.kinds import Kind
 from shmguard.model.own_cause import Fill
@@ -43,8 +43,7 @@ def _kept_batches(segments: Iterable[Segment]) -> Iterator[Segment]:
             makers[keeper].add(name["maker"])
     for keeper, tensors in held.items():
         workers, largest = len(makers[keeper]), max(one.allocated / one.count for one in tensors)
-        size = sum(one.allocated for one in tensors)
-        if workers > 1 and size > _TENSORS_A_WORKER * workers * largest:
+        if workers > 1 and bytes_in(tensors) > _TENSORS_A_WORKER * workers * largest:
             yield from tensors
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shmguard import text
 from shmguard.config import Config
-from shmguard.model.census import Census, MountCensus, UserQuota
+from shmguard.model.census import Census, MountCensus, UserQuota, bytes_in
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import HOST, GuardState, IpcObject, Json, Mount, Segment, Space, State
 from shmguard.policy import advice, ipc_limits
@@ -93,7 +93,7 @@ def _without_bursts(counted: MountCensus, daemon: Json | None, now: float) -> Sp
     size, files = _known_to_stay(counted.mount, daemon) if daemon else (0, 0)
     return replace(
         space,
-        used=max(size, space.used - unexplained - sum(one.allocated for one in bursts)),
+        used=max(size, space.used - unexplained - bytes_in(bursts)),
         inodes_used=max(files, space.inodes_used - sum(one.count for one in bursts)),
     )
 

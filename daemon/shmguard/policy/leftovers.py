@@ -21,7 +21,6 @@ from shmguard.model.records import (
     Workload,
     workload_json,
 )
-from shmguard.model.segments import OwnFile
 from shmguard.policy import advice, remedies
 
 NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
@@ -92,8 +91,7 @@ def _summed(parts: Iterable[Leftover]) -> list[Leftover]:
 
 
 def _of_segment(segment: Segment) -> Leftover:
-    mount, size = segment.mount, segment.allocated
-    own = isinstance(segment, OwnFile)
+    mount, size, own = segment.mount, segment.allocated, segment.freeable
     maker = None if segment.inferred and not own else segment.workload
     maker = maker or (None if mount.shared else _pod(mount))
     orphaned = size if segment.state is State.ORPHANED else 0

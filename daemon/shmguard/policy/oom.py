@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shmguard import text
 from shmguard.model import wording
+from shmguard.model.census import bytes_in
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import DEV_SHM, HOST, Mount, Process, Segment, State, Workload
@@ -79,10 +80,6 @@ def _segments_of_job(segments: Iterable[Segment] | None, kill: Kill) -> list[Seg
     return list(filter(belongs, segments or ()))
 
 
-def _bytes(segments: Iterable[Segment]) -> int:
-    return sum(segment.allocated for segment in segments)
-
-
 def _is_own(usage: MountUsage, kill: Kill) -> bool:
     return _is_victims(usage.mount.workload, kill.victim)
 
@@ -90,8 +87,8 @@ def _is_own(usage: MountUsage, kill: Kill) -> bool:
 def _seen_bytes(usage: MountUsage, kill: Kill) -> int:
     """The most that the job was seen to have on the mount."""
     if _is_own(usage, kill):
-        return max(usage.peak, _bytes(usage.after or ()))
-    return max(_bytes(_segments_of_job(each, kill)) for each in (usage.before, usage.after))
+        return max(usage.peak, bytes_in(usage.after or ()))
+    return max(bytes_in(_segments_of_job(each, kill)) for each in (usage.before, usage.after))
 
 
 def _may_have_been_missed(kill: Kill) -> bool:
@@ -144,7 +141,7 @@ def _what_is_left(usage: MountUsage, left: Sequence[Segment]) -> str:
         return "Files there outlive the kill, and use memory until they are removed."
     if not left:
         return "It has left no file there."
-    size = text.size(_bytes(left))
+    size = text.size(bytes_in(left))
     return f"Its files there outlive the kill, and use {size} until they are removed."
 
 
@@ -206,7 +203,7 @@ def oom_kill(
         figures={
             "limit_bytes": report.limit,
             "shared_bytes": report.shared,
-            "left_bytes": None if usage.after is None else _bytes(left),
+            "left_bytes": None if usage.after is None else bytes_in(left),
         },
         time=kill.ended,
     )

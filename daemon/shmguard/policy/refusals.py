@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from shmguard import clock, text
 from shmguard.config import Config
 from shmguard.model import wording
+from shmguard.model.census import bytes_in
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Mount, Process, Segment, Space
@@ -19,10 +20,6 @@ _SYSV = {
     "semget": ("a set of SysV semaphores", "kernel.sem"),
     "msgget": ("a SysV queue", "kernel.msgmni"),
 }
-
-
-def _total(segments: Sequence[Segment]) -> int:
-    return sum(one.allocated for one in segments)
 
 
 @dataclass(eq=False)
@@ -43,7 +40,7 @@ class Failure:
     def take_count(self, segments: Sequence[Segment]) -> None:
         """A job that dies takes its segments along. What is left then did not fill the mount."""
         taken = self.space.size - self.requested if self.space else 0
-        if 0 < taken <= 2 * _total(segments) and _total(segments) >= _total(self.segments):
+        if 0 < taken <= 2 * bytes_in(segments) and bytes_in(segments) >= bytes_in(self.segments):
             self.segments = segments
 
 

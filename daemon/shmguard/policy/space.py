@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from shmguard import text
 from shmguard.config import Config
 from shmguard.model import wording
-from shmguard.model.census import Census, Memory, MountCensus, UserQuota, total_by
+from shmguard.model.census import Census, Memory, MountCensus, UserQuota, bytes_in, total_by
 from shmguard.model.gauge import Gauge, is_sparse
 from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind, Severity
@@ -70,7 +70,7 @@ def _sole_user(mount: Mount, uids: Iterable[int | None]) -> int | None:
 
 def unknown_bytes(space: Space, segments: Iterable[Segment]) -> int:
     """The usage that these segments do not cover, or 0 if that is too little to matter."""
-    unknown = space.used - sum(segment.allocated for segment in segments)
+    unknown = space.used - bytes_in(segments)
     return unknown if unknown > _UNKNOWN_SHARE * space.used else 0
 
 
@@ -101,7 +101,7 @@ def _space_low(
     if left := None if unknown else _seconds_left(severity, space, gauge):
         summary += f" At this pace it is full in {text.span(max(1, left))}."
     by_owner = total_by(_owner, segments)
-    orphaned = sum(segment.allocated for segment in segments if segment.state is State.ORPHANED)
+    orphaned = bytes_in(segment for segment in segments if segment.state is State.ORPHANED)
     # To name one who uses less than the unknown part could blame the wrong user.
     segments = [segment for segment in segments if by_owner[_owner(segment)] >= unknown]
     message = [summary, *wording.largest("Most is used by", total_by(_owner, segments), text.size)]
