@@ -32,6 +32,17 @@ _SET_MEMORY_LIMIT: dict[str | None, str] = {
     "systemd": "set MemoryMax={mib}M in the unit",
     "ecs": "set the container's memory to {mib} in the task definition",
 }
+_SET_SIZE: dict[str | None, str] = {
+    **{runtime: before + "--shm-size={gib}g" for runtime, before in _BEFORE_FLAGS.items()},
+    "kubernetes": "mount an emptyDir with medium: Memory and sizeLimit: {gib}Gi at /dev/shm",
+    "slurm": "Slurm before 26.05 has no setting for it, but while the job runs root can use "
+    "`shmguard fix --path /proc/PID/root/dev/shm --size {gib}G --only size --apply`, "
+    "with the pid of one of its tasks. From 26.05, give /dev/shm "
+    '`tmpfs: true` and `options: "size={gib}g"` under dir_confs in namespace.yaml',
+    "systemd": "mount it with size={gib}G, "
+    "as in TemporaryFileSystem=/dev/shm:mode=1777,size={gib}G",
+    "ecs": "set linuxParameters.sharedMemorySize to {mib} in the task definition",
+}
 
 
 def word(name: str) -> str:
@@ -54,17 +65,15 @@ def against_logouts(user: str, as_root: str = GUARD_ON) -> str:
     return f"{as_root}. Without root, {linger}."
 
 
-def _runtime(workload: Workload | None) -> str | None:
-    return workload.runtime if workload else None
-
-
 def _mib(size: int) -> int:
     return -(-size // _MIB)
 
 
 def _limiter(workload: Workload | None, cgroup: str) -> str | None:
     """A limit may be that of a job or unit around a container, or of a container inside one."""
-    return workloads.limited_by(cgroup) if cgroup else _runtime(workload)
+    if cgroup:
+        return workloads.limited_by(cgroup)
+    return workload.runtime if workload else None
 
 
 def _set_memory_limit(workload: Workload | None, cgroup: str, limit: int) -> str:
@@ -82,29 +91,12 @@ def recommended_limit(limit: int, shared: int) -> int:
 
 
 def set_size(mount: Mount, gib: int) -> str:
-    runtime = _runtime(mount.workload)
+    runtime = mount.workload.runtime if mount.workload else None
     if mount.scope == HOST:
         return f"sudo shmguard fix --path {word(mount.path)} --size {gib}G --only size --apply"
-    if runtime == "kubernetes":
-        return f"mount an emptyDir with medium: Memory and sizeLimit: {gib}Gi at /dev/shm"
-    if runtime == "ecs":
-        return f"set linuxParameters.sharedMemorySize to {gib * 1024} in the task definition"
-    if runtime in _BEFORE_FLAGS:
-        return f"{_BEFORE_FLAGS[runtime]}--shm-size={gib}g"
-    if mount.source == RUNTIMES_SOURCE:  # a container that runs inside a job, unit or session
-        return f"start the container with --shm-size={gib}g"
-    if runtime == "slurm":
-        return (
-            "Slurm before 26.05 has no setting for it, but while the job runs root can use "
-            f"`shmguard fix --path /proc/PID/root/dev/shm --size {gib}G --only size --apply`, "
-            "with the pid of one of its tasks. From 26.05, give /dev/shm "
-            f'`tmpfs: true` and `options: "size={gib}g"` under dir_confs in namespace.yaml'
-        )
-    if runtime == "systemd":
-        return (
-            f"mount it with size={gib}G, as in TemporaryFileSystem=/dev/shm:mode=1777,size={gib}G"
-        )
-    return f"mount it with size={gib}G"
+    if mount.source == RUNTIMES_SOURCE and runtime not in (*_BEFORE_FLAGS, "kubernetes", "ecs"):
+        return f"start the container with --shm-size={gib}g"  # it runs in a job, unit or session
+    return _SET_SIZE.get(runtime, "mount it with size={gib}G").format(gib=gib, mib=gib * 1024)
 
 
 def resize(mount: Mount, gib: int) -> str:
