@@ -44,9 +44,8 @@ def has_default_open_files(limits: tuple[int, int]) -> bool:
 
 
 def is_near(used: int, limit: int, before: Incident | None, config: Config) -> bool:
-    return bool(
-        space.level(used, limit, before.severity if before else None, config.space_warning, 1)
-    )
+    was = before.severity if before else None
+    return bool(space.level(used, limit, was, config.space_warning, critical=1))
 
 
 def scope_of_limit(near: Incident) -> str | None:

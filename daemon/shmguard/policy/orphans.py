@@ -121,11 +121,8 @@ class OrphanRule:
             return False
         if quiet and quiet.seconds < self.min_age and (quiet.opened or self._waits(origin)):
             return False
-        if (
-            self.watched
-            and stat.S_ISREG(stamp.mode)
-            and not (quiet and quiet.watched >= self.watched)
-        ):
+        is_watched = not self.watched or (quiet and quiet.watched >= self.watched)
+        if stat.S_ISREG(stamp.mode) and not is_watched:
             return False
         inner_fifo = stat.S_ISFIFO(stamp.mode) and "/" in segment.name  # Open MPI's session has one
         return (

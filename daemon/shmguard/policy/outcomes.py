@@ -69,12 +69,8 @@ class Rescue(NamedTuple):
 
 def cause_of(incident: Incident) -> str | None:
     """None for one that fails no job."""
-    if incident.kind is Kind.PURGE_PREVENTED:
-        return "logind"
-    cause: str | None = cause_row({"kind": incident.kind, "cause": incident.cause}).get(
-        "explained_as"
-    )
-    return cause
+    row = cause_row({"kind": incident.kind, "cause": incident.cause})
+    return "logind" if incident.kind is Kind.PURGE_PREVENTED else row.get("explained_as")
 
 
 def force_of(incident: Incident) -> Force:
@@ -161,13 +157,6 @@ class Job:
     def has_failed(self) -> bool:
         return any(one.normal is False and not one.stopped for one in self.heads)
 
-    @property
-    def loss(self) -> Harm | None:
-        ended, pairs = self.ended, product(self.harms.values(), self.heads)
-        return max(
-            (one for one, head in pairs if ended and one.explains(head, ended)), default=None
-        )
-
     def harm(self, new: Harm) -> None:
         old = self.harms.get((new.force, new.cause))
         if old and new.at - old.at < SHORTAGE_SECONDS:
@@ -194,9 +183,11 @@ class Job:
     def outcome(self) -> Outcome | None:
         """As it stands now. GPU time counts up to the moment at which it died, or would have."""
         fate, cause, remedy, until = None, None, None, self.began
-        at = max(self.stuck_until.values(), default=None)
-        if (loss := self.loss) and self.ended:
-            fate, cause, until = Fate.LOST, loss.cause, self.ended
+        at, ended = max(self.stuck_until.values(), default=None), self.ended
+        pairs = product(self.harms.values(), self.heads)
+        fatal = [one for one, head in pairs if ended and one.explains(head, ended)]
+        if ended and (loss := max(fatal, default=None)):
+            fate, cause, until = Fate.LOST, loss.cause, ended
             near = (one for one in self.harms.values() if one.cause == cause and one.remedy)
             remedy = loss.remedy or next((o.remedy for o in near if o.force > Force.NEAR), None)
         elif self.rescue:
@@ -215,7 +206,7 @@ class Job:
             self.uid,
             self.account,
             *(fate, cause, remedy),
-            bool(self.ended and self.has_failed),
+            bool(ended and self.has_failed),
             len(self.gpus),
             max(0.0, held),
             self.stuck_gpu_seconds,
@@ -232,11 +223,9 @@ class Shortage(NamedTuple):
         """Of a job that has failed. None if it cannot have met this."""
         incident, workload, mount = self.incident, job.workload, self.incident.mount
         began = min(self.until, clock.from_wall(incident.time))
-        if (
-            job.began > self.until
-            or ended < began - _LATE_SECONDS
-            or ended > self.until + SHORTAGE_SECONDS
-        ):
+        is_meanwhile = began - _LATE_SECONDS <= ended <= self.until + SHORTAGE_SECONDS
+        is_anothers = incident.cause == "quota" and incident.uid != job.uid
+        if job.began > self.until or not is_meanwhile or is_anothers:
             return None
         if incident.cause in _OF_A_PROCESS:
             return Force.SHORT if any(map(workload.is_same, incident.workloads)) else None
@@ -247,16 +236,11 @@ class Shortage(NamedTuple):
             or ended - SHORTAGE_SECONDS < made_at < self.until + _LATE_SECONDS
             or (incident.filler and workload.is_same(incident.filler.workload))
         )
-        if incident.cause == "quota" and incident.uid != job.uid:
-            return None
         if was_taking and incident.kind is not Kind.BAD_MOUNT:
             return Force.SHORT
         is_on_host = workload.runtime in SCHEDULERS or (job.uid and not workload.is_job)
-        return (
-            Force.NEAR
-            if is_its_own or (is_on_host and (not mount or mount.scope == HOST))
-            else None
-        )
+        is_hosts = not mount or mount.scope == HOST
+        return Force.NEAR if is_its_own or (is_on_host and is_hosts) else None
 
 
 class Totals:

@@ -88,12 +88,8 @@ def _loss(removal: Removal) -> str:
 
 def _consequence(removal: Removal) -> wording.Parts:
     if not removal.victims and removal.maybe_hurt:
-        running = wording.processes(one_each(removal.maybe_hurt))
-        return [
-            ". Their creator is unknown, but the user was running ",
-            *running,
-            ", which may fail.",
-        ]
+        lead = ". Their creator is unknown, but the user was running "
+        return [lead, *wording.processes(one_each(removal.maybe_hurt)), ", which may fail."]
     if not removal.victims:
         return [". Nothing that used them was running a moment later."]
     jobs, space = oldest_of_each(removal.victims.values()), removal.space

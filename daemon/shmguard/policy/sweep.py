@@ -110,21 +110,17 @@ def prevented(
 ) -> Incident:
     """`running` are the user's processes, and `users` those that the purge would have hit."""
     spared = tuple(one_each(users))
-    outcome = ["The guard kept it. It was in use by ", *wording.processes(spared), "."]
-    if not spared:
-        outcome = [
-            "The user runs ",
-            *wording.processes(one_each(running)),
-            ", but none was seen in use.",
-        ]
+    if spared:
+        outcome = ["The guard kept it. It was in use by ", *wording.processes(spared), "."]
+    else:
+        jobs = wording.processes(one_each(running))
+        outcome = ["The user runs ", *jobs, ", but none was seen in use."]
+    purge = f"logind would have purged the shared memory of uid {sweep.uid} after a logout. "
     names = [*sweep.files, *(item.name for item in sweep.ipc)]
     return Incident(
         Kind.PURGE_PREVENTED,
         Severity.INFO,
-        [
-            f"logind would have purged the shared memory of uid {sweep.uid} after a logout. ",
-            *outcome,
-        ],
+        [purge, *outcome],
         "Nothing to do. What is left unused goes once the user's last process has ended.",
         uid=sweep.uid,
         mount=mount,
