@@ -37,8 +37,8 @@ _SET_SIZE: dict[str | None, str] = {
     "kubernetes": "mount an emptyDir with medium: Memory and sizeLimit: {gib}Gi at /dev/shm",
     "slurm": "Slurm before 26.05 has no setting for it, but while the job runs root can use "
     "`shmguard fix --path /proc/PID/root/dev/shm --size {gib}G --only size --apply`, "
-    "with the pid of one of its tasks. From 26.05, give /dev/shm "
-    '`tmpfs: true` and `options: "size={gib}g"` under dir_confs in namespace.yaml',
+    "with the pid of one of its tasks. From 26.05, with namespace/linux, give /dev/shm "
+    '`options: "size={gib}g"` under dir_confs in namespace.yaml',
     "systemd": "mount it with size={gib}G, "
     "as in TemporaryFileSystem=/dev/shm:mode=1777,size={gib}G",
     "ecs": "set linuxParameters.sharedMemorySize to {mib} in the task definition",
