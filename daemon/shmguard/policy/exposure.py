@@ -194,7 +194,7 @@ def to_ageing(rules: Iterable[Line]) -> Problems:
             "tmpfiles",
             f"{rule} ({rule.text}) makes systemd-tmpfiles remove old files from {DEV_SHM}, "
             "even those that running jobs use.",
-            "Remove the age from that rule. leaks.reap: true cleans up after finished jobs only.",
+            "Remove the age from that rule. remedies.reclaim: true cleans up after ended jobs.",
         )
         for rule in rules
     }
