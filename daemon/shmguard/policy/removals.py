@@ -98,39 +98,35 @@ def _consequence(removal: Removal) -> wording.Parts:
     return [", while ", *wording.processes(jobs), f" {verb} running.{usage}"]
 
 
-def _purge(removal: Removal, logind: Logind, user: str) -> tuple[wording.Parts, str]:
+def _deed(removal: Removal, logind: Logind, user: str) -> tuple[str, wording.Parts, str]:
+    """Its cause, who removed what, and the fix."""
+    actor, loss = removal.actor, _loss(removal)
     if removal.role is Role.INIT:
         when = "when a unit with the same uid or gid and RemoveIPC= or DynamicUser= stopped"
-        return [f"systemd (PID 1) {_loss(removal)} {when}"], advice.UNIT_REMOVE_IPC
-    who = "systemd-logind probably" if removal.inferred else "systemd-logind"
-    logout = " after the user's last logout" if removal.logout else ""
-    setting = " (RemoveIPC=yes)" if logind.remove_ipc else ""
-    return [f"{who} {_loss(removal)}{logout}{setting}"], advice.against_logouts(user)
-
-
-def _foreign(removal: Removal, actor: Process) -> tuple[wording.Parts, str]:
+        return "unit_purge", [f"systemd (PID 1) {loss} {when}"], advice.UNIT_REMOVE_IPC
+    if removal.role is Role.LOGIND or actor is None:
+        name = "systemd-logind probably" if removal.inferred else "systemd-logind"
+        logout = " after the user's last logout" if removal.logout else ""
+        setting = " (RemoveIPC=yes)" if logind.remove_ipc else ""
+        return "logind", [f"{name} {loss}{logout}{setting}"], advice.against_logouts(user)
     if removal.role is Role.TRACKER:
         who = wording.actor(f"CPython's resource tracker (pid {actor.pid})", actor)
-        return [who, f" {_loss(removal)} when a program that had only attached exited"], _UNTRACK
+        return "tracker", [who, f" {loss} when a program that had only attached exited"], _UNTRACK
     details = [f"pid {actor.pid}", f"run as {'root' if actor.uid == 0 else f'user {actor.uid}'}"]
     if actor.workload:
         details.append(f"in {actor.workload.in_words}")
     if actor.ancestors:
         details.append(f"started by {' < '.join(actor.ancestors)}")
     who = wording.actor(f"{actor.comm} ({', '.join(details)})", actor)
-    return [who, f" {_loss(removal)}"], _USE_REAP
+    return "cleaner", [who, f" {loss}"], _USE_REAP
 
 
 def describe(removal: Removal, logind: Logind, user: str = advice.ANY_USER) -> Incident:
     victims = tuple(removal.victims.values() or removal.maybe_hurt)
+    cause, message, fix = _deed(removal, logind, user)
+    kind, severity = Kind.FOREIGN_UNLINK, Severity.WARNING
     if removal.is_purge or removal.actor is None:
-        kind, (message, fix) = Kind.IPC_PURGE, _purge(removal, logind, user)
-        severity = Severity.CRITICAL if victims else Severity.INFO
-        cause = "unit_purge" if removal.role is Role.INIT else "logind"
-    else:
-        kind, (message, fix) = Kind.FOREIGN_UNLINK, _foreign(removal, removal.actor)
-        severity = Severity.WARNING
-        cause = "tracker" if removal.role is Role.TRACKER else "cleaner"
+        kind, severity = Kind.IPC_PURGE, Severity.CRITICAL if victims else Severity.INFO
     errors = " or ".join(f'"{error}"' for error, _ in removal.errors.most_common(2))
     return Incident(
         kind,
