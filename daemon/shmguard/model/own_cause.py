@@ -83,10 +83,8 @@ def in_a_shortage(names: Collection[str], record: Json, enlarge: str) -> Part | 
     is_alone = not hit_another and own + asked >= _NEARLY_ALL * (used + asked)
     is_large = is_to_blame(names, record) or (asked and own + asked >= _MOST * capacity)
     if asked > capacity or (is_alone and is_large):
-        return Part(
-            "The mount is too small for this job alone.",
-            f"{_USE_LESS} Or pass this on to the administrator. {enlarge}",
-        )
+        fix = f"{_USE_LESS} Or pass this on to the administrator. {enlarge}"
+        return Part("The mount is too small for this job alone.", fix)
     # A count can be older than the fill, and so name one who had little to do with it.
     if not found.amount or found.counted + asked < _MOST * capacity:
         return None

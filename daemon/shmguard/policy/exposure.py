@@ -169,12 +169,8 @@ def to_units(objects: list[LiveObject], units: Mapping[str, tuple[int, int]]) ->
     """`units` maps each workload after which PID 1 purges to the uid and gid that it purges."""
     found: Problems = {}
     for unit, (uid, gid) in units.items():
-        outside = [
-            item
-            for item in objects
-            if str(item.user.workload) != unit and (item.uid == uid != 0 or item.gid == gid != 0)
-        ]
-        if outside:
+        purged = (item for item in objects if item.uid == uid != 0 or item.gid == gid != 0)
+        if outside := [item for item in purged if str(item.user.workload) != unit]:
             threat = (
                 f"{unit} has the same uid or gid and RemoveIPC= or DynamicUser=, so PID 1 will "
                 "remove them when the last unit with that id stops."

@@ -71,13 +71,9 @@ def add_to(incident: Incident, segments: Sequence[Segment], *, files: bool = Fal
     ((filler, amount),) = totals.most_common(1)
     kept = list(_kept_batches(one for one in segments if _party(one) == filler))
     is_hoard = total_by(_party, kept, files=files)[filler] >= _KEPT_SHARE * amount
-    fill = Fill(
-        filler.uid,
-        is_job=bool(filler.workload and filler.workload.is_job),
-        amount=amount,
-        counted=totals.total(),
-        kept_tensors=sum(one.count for one in kept) if is_hoard else 0,
-    )
+    is_job = bool(filler.workload and filler.workload.is_job)
+    kept_tensors = sum(one.count for one in kept) if is_hoard else 0
+    fill = Fill(filler.uid, is_job, amount, totals.total(), kept_tensors)
     incident = replace(incident, filler=filler, fill=fill)
     is_blow = incident.kind in (Kind.REFUSED, Kind.SIGBUS)
     return _naming_the_largest(incident, filler, fill, totals) if is_blow else incident

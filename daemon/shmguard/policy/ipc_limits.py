@@ -84,9 +84,8 @@ def running_out(
     active: Iterable[Incident] = (),
 ) -> Problems:
     """`creators` are those of SysV segments. `active` problems end only well below their level."""
-    before = {
-        one.cause: one.severity for one in active if one.kind is Kind.IPC_LIMIT and not one.mount
-    }
+    of_the_node = (one for one in active if one.kind is Kind.IPC_LIMIT and not one.mount)
+    before = {one.cause: one.severity for one in of_the_node}
     found: Problems = {}
     warning = config.space_warning
     for name, limit in limits.items():

@@ -26,6 +26,7 @@ from shmguard.policy import advice, remedies
 NOTABLE_BYTES = 2**20  # nearly every crash leaves a few semaphores
 _NOTABLE_COUNT = 100  # each takes an inode, or one of kernel.shmmni
 _NOTABLE_SHARE = 0.1  # of a mount's usage
+_SYSV = "SysV shared memory"
 
 _Orphan = tuple[str, Process | None, int, int]  # its name, creator and bytes, and how many alike
 
@@ -53,12 +54,11 @@ class Leftover:
 
     @property
     def own_command(self) -> str:
-        return (
-            f"sudo shmguard reap --workload {advice.word(str(self.workload))} --own-files --apply"
-        )
+        name = advice.word(str(self.workload))
+        return f"sudo shmguard reap --workload {name} --own-files --apply"
 
     def to_json(self) -> Json:
-        where = self.mount or "SysV shared memory"
+        told = f"{text.size(self.size)} in {self.mount or _SYSV} was left by {self.maker}."
         kept = f"It is {wording.OWN_DATA} {self.own_command}" if self.own else wording.BY_HAND
         return {
             "mount": self.mount and text.unicode(self.mount.path),
@@ -68,9 +68,7 @@ class Leftover:
             "bytes": self.size,
             "count": self.count,
             "reapable": self.reapable,
-            "message": text.printable(
-                f"{text.size(self.size)} in {where} was left by {self.maker}."
-            ),
+            "message": text.printable(told),
             "advice": f"Free it now: {command([self])}" if self.reapable else kept,
         }
 
@@ -121,11 +119,8 @@ def notable(found: Sequence[Leftover], used: int = 0) -> list[Leftover]:
     """What may not be reaped is often there on purpose, so it counts only as a share of `used`."""
     least_kept = max(NOTABLE_BYTES, _NOTABLE_SHARE * used)
     own = sum(one.size for one in found if one.own) >= least_kept  # many jobs may fill a mount
-    return [
-        one
-        for one in found
-        if one.size >= (NOTABLE_BYTES if one.reapable or (one.own and own) else least_kept)
-    ]
+    large = (one for one in found if one.size >= NOTABLE_BYTES)
+    return [one for one in large if one.reapable or (one.own and own) or one.size >= least_kept]
 
 
 def command(found: Sequence[Leftover]) -> str:
@@ -186,7 +181,7 @@ def leaks(census: Census) -> Problems:
         if size < NOTABLE_BYTES and count < _NOTABLE_COUNT:
             continue
         what = f"{text.plural(count, 'orphaned segment')} ({text.size(size)})"
-        where = mount or "SysV shared memory"
+        where = mount or _SYSV
         makers = text.listing(one.workload.in_words for one in creators if one and one.workload)
         why = f"left by {makers}, now ended" if makers else "and no process left"
         found[mount and mount.id, uid] = Incident(

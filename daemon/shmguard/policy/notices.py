@@ -184,13 +184,9 @@ def of_own_files(
             told += ", and this node's epilog removed them" * gone
             names = text.listing(name for name, size in tops.most_common() if size)
             fix = "Copy what you need elsewhere before the job ends." if gone else _CLEAN_UP
-            head = (
-                own_files.CAUSE,
-                "removed" if gone else "left",
-                Severity.INFO,
-                text.timestamp(now),
-            )
-            yield job, uid, Notice(*head, now, f"{told}: {names}.", fix, False, f"{told}.")
+            head = own_files.CAUSE, "removed" if gone else "left", Severity.INFO
+            when = text.timestamp(now), now
+            yield job, uid, Notice(*head, *when, f"{told}: {names}.", fix, False, f"{told}.")
 
 
 def of_this_run(notices: Iterable[Notice], start: float) -> list[Notice]:

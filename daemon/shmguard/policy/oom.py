@@ -180,17 +180,14 @@ def oom_kill(
     else:
         how += f", mostly in {usage.mount}."
     left = [s for s in _segments_of_job(usage.after, kill) if s.state is not State.UNLINKED]
+    how += f" {_what_is_left(usage, left)}"
     fix = _advice(kill, usage)
     if left and usage.mount.scope == HOST:
         fix += " `shmguard ls` lists the files: remove those that no job needs."
     return Incident(
         Kind.OOM_KILL,
         Severity.CRITICAL,
-        [
-            "The OOM killer ended ",
-            *wording.processes(victims),
-            f"{how} {_what_is_left(usage, left)}",
-        ],
+        ["The OOM killer ended ", *wording.processes(victims), how],
         fix,
         uid=kill.victim.uid,
         mount=usage.mount,

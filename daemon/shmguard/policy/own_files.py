@@ -85,9 +85,8 @@ class Makers:
 
 def _in_use(segments: SegmentTable) -> dict[str, str]:
     """By directory, a name that is held: itself, or a file in it."""
-    held = (
-        (segments[r].name, segments.traits[r]) for r in segments.rows(lambda t: bool(t.holders))
-    )
+    rows = segments.rows(lambda alike: bool(alike.holders))
+    held = ((segments[row].name, segments.traits[row]) for row in rows)
     found = {name if alike.is_directory else name.rpartition("/")[0]: name for name, alike in held}
     return found | {"": ""}
 

@@ -134,12 +134,8 @@ def plan(census: Census, config: Config, order: Order, now: float) -> Plan:
         _add_files(found, counted, here, order)
     rule = _for_reclaim(rule, config, None, order) if order.reclaim else rule
     _add_ipc(found, census, rule, order)
-    found.staying[:] = (
-        one
-        for one in found.staying
-        if order.uid in (None, one.uid) and (lives is None or one.workload in lives)
-    )
-    return found
+    users = (one for one in found.staying if order.uid in (None, one.uid))
+    return replace(found, staying=[one for one in users if lives is None or one.workload in lives])
 
 
 def _own_trees(found: Plan, counted: MountCensus, rule: OrphanRule) -> Iterator[list[int]]:
@@ -202,10 +198,8 @@ def reaped(deletion: Deletion, listed: Collection[str], outcome: Outcome) -> Inc
     elif deletion.cause == Remedy.RECLAIM:
         jobs = (one.workload.in_words for one in creators.values() if one and one.workload)
         kind = Kind.REMEDIED
-        done = (
-            f"shmguard removed {text.plural(len(removed), 'segment')} {what}, "
-            f"left by {text.listing(jobs) or 'work that has ended'}"
-        )
+        makers = text.listing(jobs) or "work that has ended"
+        done = f"shmguard removed {text.plural(len(removed), 'segment')} {what}, left by {makers}"
     return Incident(
         kind,
         Severity.INFO,
