@@ -172,15 +172,6 @@ def advice(record: Json) -> str:
     return text.printable(fix + rest)
 
 
-def needs_root(record: Json) -> bool:
-    """Whether its advice has a command with sudo."""
-    if "own_cause" in record.get("words", ()):
-        return "sudo " in record["advice"]
-    kind, is_hosts = row(record["kind"]), record["scope"] in (HOST, None)
-    causes = [*kind.get("sudo", ()), *(kind.get("sudo_on_host", ()) if is_hosts else ())]
-    return record["cause"] in causes or "ended_bytes" in record["figures"]
-
-
 def worded(record: Json) -> Json:
     return record | {"message": message(record), "advice": advice(record)}
 

@@ -110,8 +110,11 @@ class Notice:
     until: float
     message: str
     advice: str
-    needs_root: bool
     comment: str  # it names nobody, because all users may read a job's accounting
+
+    @property
+    def needs_root(self) -> bool:
+        return "sudo " in self.advice
 
 
 def notice(
@@ -134,7 +137,6 @@ def notice(
         *(one["kind"], one["cause"], str(one["severity"]), one["time"], finding.until),
         message=f"{told} {PERHAPS}" if ended and not finding.surely_touches(names) else told,
         advice=one["advice"],
-        needs_root=wording.needs_root(one),
         comment=f"{gist} {wording.own_part(one)} Fix: {one['advice']}",
     )
 
@@ -186,7 +188,7 @@ def of_own_files(
             fix = "Copy what you need elsewhere before the job ends." if gone else _CLEAN_UP
             head = own_files.CAUSE, "removed" if gone else "left", Severity.INFO
             when = text.timestamp(now), now
-            yield job, uid, Notice(*head, *when, f"{told}: {names}.", fix, False, f"{told}.")
+            yield job, uid, Notice(*head, *when, f"{told}: {names}.", fix, f"{told}.")
 
 
 def of_this_run(notices: Iterable[Notice], start: float) -> list[Notice]:

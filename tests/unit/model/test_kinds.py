@@ -7,7 +7,6 @@ import pytest
 
 from shmguard.cli import output
 from shmguard.explain.evidence import CAUSES, SYMPTOMS
-from shmguard.model import wording
 from shmguard.model.kinds import Kind, Severity, row
 from shmguard.paths import read_data
 from support import incidents
@@ -66,12 +65,6 @@ def test_the_rules_give_the_causes_and_figures_of_the_table():
         figures.update(shown["figures"])
     for kind, found in made.items():
         assert found == (set(row(kind)["causes"]), set(row(kind).get("figures", ()))), kind
-
-
-def test_the_tables_say_which_fixes_need_root():
-    for _, incident in incidents.from_every_rule():
-        record = incident.to_record()
-        assert wording.needs_root(record) == ("sudo " in record["advice"]), record["advice"]
 
 
 def test_a_message_says_what_a_posix_session_is():

@@ -49,6 +49,14 @@ def test_each_cause_reaches_a_job_that_failed_with_its_fix(incident):
     assert (FOR_ADMINISTRATOR in output) == ("sudo " in found[0].advice)
 
 
+def test_a_notice_speaks_of_sudo_only_if_its_fix_has_it():
+    output = notices.as_output(told(first(Kind.SIGBUS), uid=ALICE + 1), "4211", "n1")
+    assert ("sudo shmguard" in output, FOR_ADMINISTRATOR in output) == (True, True)
+    unadvised = notices.notice(Finding.of(first(Kind.IPC_PURGE)), ["slurm:7"], uid=ALICE + 1)
+    assert unadvised.advice == "Tell the node's administrator."
+    assert FOR_ADMINISTRATOR not in notices.as_one_line(unadvised)
+
+
 def test_a_job_that_nothing_harmed_is_told_nothing():
     assert told(*ALL, job="slurm:42") == []
     assert (
