@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: run demo test pytest unit test-packaging test-vm test-wide vm bench lint format generate deb rpm prepare prepare-vm venv
 
 run:
-	@exec scripts/run $(ARGS)
+	@exec scripts/shmguard run $(ARGS)
 
 demo:
 	@exec scripts/demo
