@@ -39,12 +39,13 @@ def test_the_watchdog_restarts_a_daemon_that_hangs(node):
     wait_for(lambda: "Watchdog timeout" in shmguard.output)
 
 
-def test_the_security_page_explains_all_that_systemd_holds_against_the_unit(node):
+def test_the_unit_speaks_of_all_that_systemd_holds_against_it(node):
     node.install_shmguard(start=False)
     page = (CHECKOUT / "docs/security.md").read_text()
     rows = json.loads(node.run("systemd-analyze", "security", "--json=short", UNIT).stdout)
     held_against = [row["name"] for row in rows if row["set"] is False]
     assert held_against
-    assert [name for name in held_against if f"`{name}`".replace("|", "\\|") not in page] == []
+    unit = (CHECKOUT / "systemd" / UNIT).read_text()
+    assert [name for name in held_against if f"{name.partition('=')[0]}=" not in unit] == []
     score = re.search(r"level for \S+ ([\d.]+)", node.sh(f"systemd-analyze security {UNIT}").stdout)
     assert f"scores {score[1]} " in page
