@@ -1,4 +1,4 @@
-"""Rewrites the files that are made from the table of kinds, daemon/shmguard/data/kinds.yaml."""
+"""Rewrites the journal's catalog, and the manual's tables of incidents and metrics."""
 
 import re
 import textwrap
@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from shmguard.model.kinds import Kind, row
+from shmguard.publish.metrics import DEFINITIONS, Definition
 
-CATALOG = Path(__file__).parents[1] / "systemd/shmguard.catalog"
-MANUAL = Path(__file__).parents[1] / "docs/incidents.md"
+CHECKOUT = Path(__file__).parents[1]
+CATALOG = CHECKOUT / "systemd/shmguard.catalog"
+INCIDENTS, METRICS = CHECKOUT / "docs/incidents.md", CHECKOUT / "docs/metrics.md"
 
 
 def _catalog_entry(kind: Kind) -> str:
@@ -19,40 +21,37 @@ def _catalog_entry(kind: Kind) -> str:
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
-
-
 def _kind_cells(kind: Kind) -> Sequence[str]:
-    severities, lasts = ", ".join(row(kind)["severities"]), row(kind).get("lasts")
-    when = row(kind)["raised_when"]
-    return f"`{kind}`", severities, "yes" if lasts else "no", when, f"`{kind.message_id}`"
+    marks = ", ".join([*row(kind)["severities"], *(["lasts"] if "lasts" in row(kind) else [])])
+    return f"`{kind}` ({marks})", row(kind)["raised_when"], f"`{kind.message_id}`"
 
 
-def _tables() -> dict[str, str]:
-    """By the heading that each stands under."""
-    causes, figures = [], []
-    for kind in Kind:
-        for code, cause in row(kind)["causes"].items():
-            causes.append((f"`{kind}`", f"`{code}`", cause["means"]))
-        for key, means in row(kind).get("figures", {}).items():
-            figures.append((f"`{kind}`", f"`{key}`", means))
-    header = "Kind", "Severity", "Lasts", "Raised when", "`MESSAGE_ID`"
-    return {
-        "Kinds": _table(header, map(_kind_cells, Kind)),
-        "Causes": _table(("Kind", "`cause`", "Meaning"), causes),
-        "Figures": _table(("Kind", "Key", "Meaning"), figures),
-    }
+def _cause_cells(kind: Kind) -> Sequence[str]:
+    columns = [kind], row(kind)["causes"], row(kind).get("figures", ())
+    return [", ".join(f"`{name}`" for name in column) for column in columns]
+
+
+def _metric_cells(metric: Definition) -> Sequence[str]:
+    labels = f"{{{','.join(metric.labels)}}}" if metric.labels else ""
+    return f"`shmguard_{metric.name}{labels}`", metric.help
+
+
+def _with_rows(page: str, heading: str, rows: Iterable[Sequence[str]]) -> str:
+    """The page, with these as the rows of the first table under that heading."""
+    old = re.search(rf"(?s)# {heading}\n.*?--- \|\n((?:\|[^\n]*\n)*)", page)
+    assert old, f"no table under {heading}"
+    lines = "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+    return page[: old.start(1)] + lines + page[old.end(1) :]
 
 
 def generated() -> dict[Path, str]:
-    manual = MANUAL.read_text()
-    for heading, table in _tables().items():
-        old = re.compile(r"(^\|.*\n)+", re.MULTILINE).search(manual, manual.index(f"# {heading}\n"))
-        assert old, f"{MANUAL} has no table under {heading}"
-        manual = manual[: old.start()] + table + manual[old.end() :]
     note = "# Explains shmguard's incidents in `journalctl -x`. Written by `make generate`.\n"
-    return {CATALOG: "\n".join([note, *map(_catalog_entry, Kind)]), MANUAL: manual}
+    incidents = _with_rows(INCIDENTS.read_text(), "Kinds", map(_kind_cells, Kind))
+    return {
+        CATALOG: "\n".join([note, *map(_catalog_entry, Kind)]),
+        INCIDENTS: _with_rows(incidents, "Causes", map(_cause_cells, Kind)),
+        METRICS: _with_rows(METRICS.read_text(), "Names", map(_metric_cells, DEFINITIONS)),
+    }
 
 
 if __name__ == "__main__":

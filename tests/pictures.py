@@ -1,4 +1,4 @@
-"""Makes the pictures in docs/images from a scene on a test node. Run it as root."""
+"""Makes the picture in docs/images from a scene on a test node. Run it as root."""
 
 import io
 import shutil
@@ -30,7 +30,7 @@ TERMINAL = (
 
 def stage(node):
     node.run("mount", "-o", "remount,size=2g", "/dev/shm")
-    shmguard = node.install_shmguard({"guard": {"mode": "protect"}, "leaks": {"min_age": "10s"}})
+    node.install_shmguard({"guard": {"mode": "protect"}, "leaks": {"min_age": "10s"}})
 
     def job(number, uid, line, **options):
         return tenant(node, *line.split(), uid=uid, cgroup=slurm(uid, number), **options)
@@ -46,7 +46,6 @@ def stage(node):
     node.log_in_and_out(ALICE)
     remove_as_root(node, "nccl-Xq3fTz")
     time.sleep(HISTORY_SECONDS / 2)
-    return shmguard
 
 
 def terminal_html(node, columns, lines):
@@ -67,16 +66,10 @@ def photograph(sandbox, name, html, width, height):
 
 def main():
     with Node() as node:
-        shmguard = stage(node)
-        shots = [
-            (f"top-{width}", terminal_html(node, width, lines), 8 * width + 20, 16 * lines + 20)
-            for width, lines in ((80, 24), (200, 40))
-        ]
-        shots.append(("page", shmguard.get("/")[1], 1100, 620))
-    IMAGES.mkdir(exist_ok=True)
+        stage(node)
+        html = terminal_html(node, 80, 24)
     with Sandbox() as sandbox:
-        for shot in shots:
-            photograph(sandbox, *shot)
+        photograph(sandbox, "top-80", html, 8 * 80 + 20, 16 * 24 + 20)
 
 
 if __name__ == "__main__":

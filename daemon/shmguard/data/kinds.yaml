@@ -1,6 +1,6 @@
 # The table of incident kinds, read by model/kinds.py. After a change, run `make generate`: it
 # rewrites systemd/shmguard.catalog and the tables in docs/incidents.md.
-# A new kind also needs its name in model/kinds.py, a rule, a test and an entry in the runbook.
+# A new kind also needs its name in model/kinds.py, a rule and a test.
 #
 #   severities   those that the daemon reports it with. A kind that is only info needs no action
 #   lasts        true if it is an active problem until it is resolved
@@ -9,7 +9,7 @@
 #   subject, catalog   what `journalctl -x` says of it
 #   figures      the keys that its `figures` may have
 #   causes       each code that its `cause` may have:
-#     means         for the manual
+#     means         what it stands for
 #     forecast      the sentence of the message that says which error to expect, if it is fixed
 #     explained_as  the entry of causes.yaml that `explain` answers with. Without it, `explain`
 #                   ignores the incident
@@ -21,9 +21,7 @@
 ipc_purge:
   severities: [critical, info]
   sudo: [logind]
-  raised_when: >-
-    logind or PID 1 removed a user's shared memory. It is critical if a process that used it was
-    running, or if its creator is unknown and the user has a process.
+  raised_when: systemd deleted a user's shared memory. It is critical if a job was using it.
   subject: systemd removed a user's shared memory
   catalog: >-
     With RemoveIPC=yes, logind removes all of a user's shared memory, semaphores and queues when
@@ -45,9 +43,7 @@ ipc_purge:
 
 purge_prevented:
   severities: [info]
-  raised_when: >-
-    A user with a running workload logged out, and the guard kept logind from purging. Its
-    `victims` are the jobs whose segments it would have removed. They may not have needed them.
+  raised_when: The guard kept logind from doing that.
   subject: The guard kept logind from removing a running job's shared memory
   catalog: >-
     The user's last login session ended while a workload of theirs was running. Without the guard,
@@ -59,9 +55,7 @@ exposed:
   severities: [warning, critical]
   sudo: [logout]
   lasts: true
-  raised_when: >-
-    Shared memory that is in use could be removed. It is critical if the guard should protect it
-    and cannot.
+  raised_when: systemd could delete shared memory that is in use.
   subject: A running job's shared memory could be removed
   catalog: >-
     Nothing is lost yet. But a logout, the stop of a unit or a tmpfiles.d rule would remove shared
@@ -74,7 +68,7 @@ exposed:
 
 guard_changed:
   severities: [info]
-  raised_when: The guard went on or off, withdrew, failed, or put its drop-in back.
+  raised_when: The guard went on or off, or failed.
   subject: The guard, which keeps logind from removing shared memory, has changed
   catalog: >-
     The guard turns logind's RemoveIPC off with a drop-in file under /run. The file stays until a
@@ -84,7 +78,7 @@ guard_changed:
 
 foreign_unlink:
   severities: [warning]
-  raised_when: A process removed a segment that another workload still needed.
+  raised_when: A process deleted a segment that another workload still needed.
   subject: A process removed a segment that another workload still needed
   catalog: >-
     The segment was open or mapped, or the workload that made it was still running. The usual
@@ -105,9 +99,7 @@ space_low:
   severities: [warning, critical]
   sudo_on_host: [full, sparse, quota]
   lasts: true
-  raised_when: >-
-    A mount is running out of space, a workload's shared memory nears its memory limit, or a user
-    nears their quota.
+  raised_when: A mount, a memory limit or a quota is running out.
   subject: Shared memory is running out
   catalog: >-
     On a full mount, PyTorch, NCCL and PostgreSQL get "No space left on device", and Ray and Python
@@ -154,7 +146,7 @@ inodes_low:
   severities: [warning, critical]
   sudo_on_host: [inodes]
   lasts: true
-  raised_when: A mount passed a threshold on its number of files.
+  raised_when: A mount is running out of inodes.
   subject: A shared memory mount is running out of inodes
   catalog: >-
     Each file takes one inode. With none left, creating a segment fails with "No space left on
@@ -172,10 +164,7 @@ ipc_limit:
   severities: [warning, critical]
   sudo: [mappings]
   lasts: true
-  raised_when: >-
-    SysV objects or POSIX queues reached `space.warning` of one of the kernel's limits. It is
-    critical at the node's own limit. Or a process that shares tensors reached that share of its
-    limit on open files or mappings.
+  raised_when: A kernel limit is near or reached.
   subject: A kernel limit on shared memory is near or reached
   catalog: >-
     The kernel limits SysV segments, semaphores and queues, and POSIX queues, for all users
@@ -216,9 +205,7 @@ ipc_limit:
 undersized:
   severities: [warning]
   lasts: true
-  raised_when: >-
-    A container whose `/dev/shm` has the default size uses a GPU, or makes PyTorch, NCCL or CUDA
-    segments.
+  raised_when: A container that uses a GPU, PyTorch or NCCL has the default 64 MiB.
   subject: A container's /dev/shm is too small for its workload
   catalog: >-
     By default a container gets a /dev/shm of 64 MiB, which a DataLoader or two NCCL ranks
@@ -234,7 +221,7 @@ undersized:
 
 outgrown:
   severities: [info]
-  raised_when: A workload whose mount [was raised](remedies.md#grow) has used more than the default size.
+  raised_when: A container has used the room that `grow` gave it.
   subject: A container needed more /dev/shm than its default
   catalog: >-
     This workload would have failed on a node where shmguard does not raise the size. The message
@@ -249,7 +236,7 @@ outgrown:
 refused:
   severities: [warning]
   sudo_on_host: [allocation, page_fault]
-  raised_when: The kernel [refused](accounting.md#refusals) a process shared memory. The process may have lived.
+  raised_when: The kernel refused a process shared memory. It may have lived.
   subject: The kernel refused a process shared memory
   catalog: >-
     A refused allocation is rolled back, so df can show room before and after it. Most programs
@@ -297,7 +284,7 @@ sigbus:
 
 oom_kill:
   severities: [critical]
-  raised_when: The OOM killer ended a process at a memory limit that shared memory had filled.
+  raised_when: The OOM killer struck at a memory limit that shared memory had filled.
   subject: A process was killed at a memory limit that shared memory had filled
   catalog: >-
     Files in /dev/shm count against the memory limit of the job that wrote them, whatever the
@@ -318,7 +305,7 @@ bad_mount:
   sudo: [mounted_over]
   sudo_on_host: [missing, not_tmpfs, read_only, mode_denies, mode_unusual]
   lasts: true
-  raised_when: A mount has the wrong mode, or is read-only, missing, not a tmpfs, or mounted over.
+  raised_when: A mount is unfit for use, or has an unusual mode.
   subject: /dev/shm is mounted wrongly
   catalog: >-
     /dev/shm must be a writable tmpfs with mode 1777. Nothing may be mounted over it while jobs
@@ -367,7 +354,7 @@ leak:
 stuck_exit:
   severities: [warning]
   lasts: true
-  raised_when: A process that holds shared memory or a GPU does not finish exiting, or outlives its job.
+  raised_when: A process that holds shared memory or a GPU does not finish exiting.
   subject: A process holds shared memory or a GPU and does not finish exiting
   catalog: >-
     The process is stuck in its exit handlers or in the kernel, has lost its main thread, or
@@ -396,13 +383,13 @@ reaped:
     shmguard removed what a finished job had left (a reap), or what a user had left at a logout
     (the guard's sweep). It removes nothing that is open or mapped, or was used after it was listed.
   causes:
-    reap: {means: "`shmguard reap` or `leaks.reap` removed what finished jobs left.", explained_as: reaped}
+    reap: {means: "`shmguard reap` removed what finished jobs left.", explained_as: reaped}
     own_files: {means: "`reap --own-files` removed what an ended job had made.", explained_as: reaped}
     sweep: {means: The guard cleaned up after a logout., explained_as: reaped}
 
 change_started:
   severities: [info]
-  raised_when: shmguard is about to change the node. See [the audit trail](security.md#the-audit-trail).
+  raised_when: shmguard is about to change the node.
   subject: shmguard is about to change the node
   catalog: >-
     The entry with the result has the same SHMGUARD_CHANGE. If there is none, the change was
@@ -420,14 +407,14 @@ change_started:
 
 change_failed:
   severities: [warning]
-  raised_when: A change that shmguard had started did not succeed, or it has stopped repairing a mode.
+  raised_when: That change failed, or `repair` has given up.
   subject: shmguard could not make a change
   catalog: The message says what was tried, and why it failed.
   causes: *changes
 
 fixed:
   severities: [info]
-  raised_when: "`shmguard fix` made a repair, or shmguard put back what an interrupted deletion had renamed."
+  raised_when: "`shmguard fix` made a repair, or an interrupted deletion was undone."
   subject: shmguard made a repair
   catalog: The message says what was repaired, and SHMGUARD_REQUESTED_BY says who asked for it.
   causes:
@@ -435,7 +422,7 @@ fixed:
 
 remedied:
   severities: [info]
-  raised_when: A [remedy](remedies.md) changed the node to keep a job from failing.
+  raised_when: A remedy acted.
   subject: shmguard removed a cause of job failures
   catalog: >-
     A remedy that is turned on in shmguard's configuration has acted. The message says what it
@@ -452,7 +439,7 @@ remedied:
 
 would_remedy:
   severities: [info]
-  raised_when: A [remedy](remedies.md#before-you-turn-one-on) that is off would have mended a fault.
+  raised_when: A remedy that is off would have acted.
   subject: A remedy that is off would have acted
   catalog: Nothing was changed. The message says what the remedy would have done.
   causes:
@@ -463,7 +450,7 @@ would_remedy:
 
 events_lost:
   severities: [warning]
-  raised_when: The kernel's event queue overflowed. The mounts are scanned again.
+  raised_when: The kernel's event queue overflowed.
   subject: shmguard missed some file events
   catalog: >-
     Files were created and removed faster than shmguard could read the events. It scans the mounts

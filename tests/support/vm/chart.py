@@ -66,4 +66,4 @@ class Release(DaemonSet):
         return self.host.sh(f"cd {CLONE}; {command}").stdout
 
     def uninstall(self):
-        self.host.sh(*examples("kubernetes.md", "Change and remove", "sh"))
+        self.host.sh(*examples("kubernetes.md", "Remove", "sh"))

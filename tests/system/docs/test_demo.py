@@ -9,12 +9,12 @@ def general(text):
     return re.sub(r"[0-9a-f]{12}|\d[\d.]*( [MGT]iB|g)", "_", " ".join(text.split()))
 
 
-def test_the_demo_prints_what_the_readme_shows(sandbox):
+def test_the_demo_prints_what_the_manual_shows(sandbox):
     env = {
         name: value for name, value in os.environ.items() if re.match("PIP_|SSL_|REQUESTS_", name)
     }
     env |= {"XDG_CACHE_HOME": cache_root() / "demo", "HOME": os.path.expanduser("~")}
     printed = sandbox.run("make", "-sC", CHECKOUT, "demo", env=env, timeout=300).stdout
-    shown = re.search(r"(?s)\$ sudo make demo\n(.*?)```", (CHECKOUT / "README.md").read_text())[1]
+    shown = re.search(r"(?s)\$ sudo make demo\n(.*?)```", (CHECKOUT / "docs/try.md").read_text())[1]
     assert general(printed) == general(shown)
     assert re.search(r"(?s)The job died.*The job finished", printed)

@@ -1,4 +1,4 @@
-"""docs/install.md, typed as it stands: from a bare node to one that is guarded and alerts."""
+"""docs/try.md, typed as it stands: from a bare node to one that is guarded and alerts."""
 
 import json
 import os
@@ -6,15 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support import rollout
 from support.cache import CHECKOUT, quietly
-from support.package import documented, register_with_rpm
+from support.manual import examples
+from support.package import register_with_rpm
 from support.rollout import typed
 from support.waiting import wait_for
 
-HEADINGS = {"deb": "Debian and Ubuntu", "rpm": "RHEL and its rebuilds"}
+HEADINGS = {"deb": ("try.md", "On one node"), "rpm": ("rollout.md", "RHEL and its rebuilds")}
+
+
+def documented(heading):
+    return examples("try.md", heading, "sh")
 
 
 def follow_the_manual(node, kind, dist):
-    build, install = documented(HEADINGS[kind]).splitlines()
+    build, install = examples(*HEADINGS[kind], "sh")[0].splitlines()
     # On this machine, because the node cannot reach PyPI.
     settings = {**os.environ, "ARGS": f"--output {dist}", "MAKEFLAGS": ""}
     quietly("sh", "-ec", build, cwd=CHECKOUT, env=settings)
@@ -24,16 +29,17 @@ def follow_the_manual(node, kind, dist):
     said = typed(node, install)
     assert "the guard is on" in said
     rollout.assert_remedies(node, said, "grow", "repair")
-    assert "protecting" in typed(node, documented("Check the guard"))
-    typed(node, documented("Turn on the alerts"))
-    typed(node, documented("See one fire", "systemd-run"))
+    assert "protecting" in typed(node, *documented("Look around"))
+    typed(node, *documented("Turn on the alerts"))
+    drill, ask = documented("See one fire")
+    typed(node, drill)
 
     # apt has brought python3-systemd, which the package recommends.
     rollout.assert_it_guards(node, systemd_python=kind == "deb")
     rollout.assert_it_feeds_the_watchdog(node)
 
     def firing():
-        answer = node.sh(documented("See one fire", "curl"), check=False).stdout
+        answer = node.sh(ask, check=False).stdout
         alerts = json.loads(answer)["data"]["alerts"] if answer.startswith("{") else []
         return [alert["labels"] for alert in alerts if alert["state"] == "firing"]
 

@@ -73,7 +73,7 @@ def test_the_epilog_removes_a_cancelled_jobs_leftovers_and_nothing_else(slurm):
 
 def test_the_manuals_drill_shows_that_the_epilog_runs(slurm):
     shmguard = slurm.node.install_shmguard()
-    slurm.node.sh(examples("slurm.md", "Slurm", "sh")[-1], uid=ALICE)
+    slurm.node.sh(examples("slurm.md", "Install the hooks", "sh")[-1], uid=ALICE)
     wait_for(lambda: "nccl-Dr1LL0" in shmguard.cli("events", "--kind", "reaped").stdout)
 
 

@@ -26,7 +26,7 @@ def test_no_text_suggests_applying_every_repair():
         for command in re.findall(r"shmguard fix[^`\n]*--apply", file.read_text())
         if "--only" not in command
     }
-    assert broad <= {"security.md"}  # which lists what can change the node
+    assert not broad
 
 
 def test_advice_for_a_private_mount_has_no_command_that_would_hit_the_hosts():
