@@ -28,7 +28,7 @@ MAX_OWNERS = 32  # users, and workloads
 _PARTY = "user", "workload", "workload_name", "pod_namespace", "image"
 _LASTING = [kind for kind in Kind if row(kind).get("lasts")]
 _EXPORTED_KEYS = (
-    *("guard.mode", "leaks.reap"),
+    "guard.mode",
     *("remedies.grow", "remedies.grow_limit", "remedies.repair", "remedies.reclaim"),
     "remedies.raise_limits",
 )
@@ -45,8 +45,8 @@ def _fullness(mount: Json) -> float:
 class Scrape:
     """What one scrape reads."""
 
-    def __init__(self, view: View, owners: Mapping[str, Samples]) -> None:
-        self.view, self.owners = view, owners
+    def __init__(self, view: View, owners: Mapping[str, Samples], port: int) -> None:
+        self.view, self.owners, self.port = view, owners, port
         self.activity = view.ledger.activity if view.ledger else Activity()
         every = report.mounts(view)
         every.sort(key=lambda mount: (mount["scope"] != HOST, -_fullness(mount)))
@@ -109,8 +109,8 @@ def _party(party: Party) -> tuple[str, ...]:
 
 def _parties(scrape: Scrape) -> Samples:
     view, totals = scrape.view, Counter[tuple[object, ...]]()
-    for part, times in view.parties.recent(view.conditions.active(), clock.now()).items():
-        labels = *part[:-1], *_party(part.party)
+    for part, state, times in view.parties.recent(view.conditions.active(), clock.now()):
+        labels = state, *part[:-1], *_party(part.party)
         totals[tuple(text.printable(str(one)) for one in labels)] += times  # lives share a name
     return totals.items()
 
@@ -138,6 +138,12 @@ DEFINITIONS = (
         ("version", "backend"),
         "Always 1. The version, and the source of file events.",
         lambda s: [((__version__, s.view.backend), 1)],
+    ),
+    Definition(
+        "web_info",
+        ("scheme", "port"),
+        "Always 1. How to reach this port, for the alerts' links to the runbook.",
+        lambda s: [(("https" if s.view.config.tls_cert else "http", s.port), 1)],
     ),
     _one("start_time_seconds", "When the daemon started, in Unix time.", lambda v: v.start_time),
     _one(
@@ -203,7 +209,7 @@ DEFINITIONS = (
     ),
     Definition(
         "recent_incidents",
-        ("kind", "severity", "cause", "scope", "role", *_PARTY),
+        ("state", "kind", "severity", "cause", "meaning", "fault", "scope", "role", *_PARTY),
         f"Active and recent incidents, by victim and by culprit. {MAX_PARTIES} series at most.",
         _parties,
     ),
@@ -309,7 +315,7 @@ def _capped(sizes: Counter[object]) -> Samples:
 
 class ShmguardCollector(Collector):
     def __init__(self, view: View) -> None:
-        self._view = view
+        self._view, self._port = view, view.config.listen[1]  # a reload does not move the port
         self._summed: tuple[float, dict[str, Samples]] = 0.0, {}
 
     def collect(self) -> Iterator[Metric]:
@@ -317,7 +323,7 @@ class ShmguardCollector(Collector):
         if census and census.started != self._summed[0]:
             owners = report.owners(list(census.summary))
             self._summed = census.started, {key: _capped(sizes) for key, sizes in owners.items()}
-        scrape = Scrape(self._view, self._summed[1])
+        scrape = Scrape(self._view, self._summed[1], self._port)
         for name, labels, help_text, samples in DEFINITIONS:
             family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             metric = family(f"shmguard_{name}", help_text, labels=labels)

@@ -89,7 +89,7 @@ def test_a_job_that_lives_or_is_cancelled_is_only_exposed(make_sandbox):
     wait_for_counts(daemon, lost=1, exposed=2)
     assert daemon.cli_json("report")["exposed"]["failed"] == 0
     assert daemon.metric("shmguard_jobs_lost_total") == 1
-    named = partial(daemon.metric, "shmguard_recent_incidents", kind="job_lost")
+    named = partial(daemon.metric, "shmguard_recent_incidents", kind="job_lost", role="victim")
     assert named() == named(workload="slurm:4", cause="cleaner") == 1
 
 
