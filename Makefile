@@ -48,10 +48,11 @@ format: venv
 	$(BIN)/ruff check --fix .
 
 # The journal catalog and the tables of docs/incidents.md, from daemon/shmguard/data/kinds.yaml,
-# and the plain Kubernetes manifests, from the Helm chart.
+# the plain Kubernetes manifests, from the Helm chart, and the runbook that the daemon serves.
 generate: venv
 	PYTHONPATH=daemon $(BIN)/python scripts/generate.py
 	PYTHONPATH=tests $(BIN)/python scripts/manifests.py
+	$(BIN)/python scripts/runbook.py
 
 # The man page is made from the commands, so the build imports them and their libraries.
 deb rpm: build/libraries

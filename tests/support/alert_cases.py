@@ -10,6 +10,15 @@ from support.prometheus import shipped_alerts
 # BaseLoader, or YAML reads 0x60 as a number.
 DATA = yaml.load((CHECKOUT / "tests/data/alert_cases.yaml").read_text(), yaml.BaseLoader)
 CASES, ALERTS = DATA["cases"], shipped_alerts()
+NAMES = {rule["alert"] for rule in ALERTS}
+
+
+def with_severity(short):
+    """A case gives an alert's severity only if its name has several."""
+    name, _, severity = short.partition(" ")
+    if not severity:
+        (severity,) = {rule["labels"]["severity"] for rule in ALERTS if rule["alert"] == name}
+    return name, severity
 
 
 def labelled(short):

@@ -16,7 +16,7 @@ RULES = CHECKOUT / "config/alerts.yaml"
 
 def shipped_alerts():
     rules = (rule for g in yaml.safe_load(RULES.read_text())["groups"] for rule in g["rules"])
-    return {rule["alert"]: rule for rule in rules if "alert" in rule}
+    return [rule for rule in rules if "alert" in rule]
 
 
 class Prometheus:

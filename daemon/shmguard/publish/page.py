@@ -1,18 +1,19 @@
 """The status page: one document, with no script and nothing more to fetch."""
 
 import html
-from importlib.resources import files
 
 from shmguard import clock, text
 from shmguard.model.records import Json
+from shmguard.paths import DATA_DIR
 from shmguard.publish import usage
 
 MOST_MOUNTS = 24
 MOST_BLIND_SPOTS = 20
 REFRESH_SECONDS = 10
+RUNBOOK = (DATA_DIR / "runbook.html").read_bytes()  # `make generate` writes it
 
 _LONGEST_TEXT = 400
-_STYLE = (files("shmguard") / "data/page.css").read_text()
+_STYLE = (DATA_DIR / "page.css").read_text()
 
 
 def _safe(value: object) -> str:
@@ -104,7 +105,8 @@ def render(totals: Json) -> str:
         '<meta name=viewport content="width=device-width, initial-scale=1">'
         f"<meta http-equiv=refresh content={REFRESH_SECONDS}><style>{_STYLE}</style></head><body>"
         f"<header><h1>shmguard</h1><small>{' · '.join(map(_safe, facts))}</small>"
-        '<nav><a href="metrics">Metrics</a><a href="healthz">Health</a></nav></header><main>'
+        '<nav><a href="metrics">Metrics</a><a href="healthz">Health</a>'
+        '<a href="runbook">Runbook</a></nav></header><main>'
         f"<div class=cards>{_guard(totals['guard'])}{_incidents(totals['incident_counts'])}"
         f"{_blind_spots(totals['blind_spots'])}</div>{_mounts(totals['mounts'])}"
         "</main></body></html>\n"

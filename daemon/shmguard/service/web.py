@@ -1,4 +1,4 @@
-"""The HTTP port: /metrics, /healthz and a status page. It shows no segment name or command."""
+"""The HTTP port: /metrics, /healthz, /runbook and a status page. None shows a segment's name."""
 
 import contextlib
 import gzip
@@ -24,6 +24,7 @@ MAX_REQUEST_BYTES = 16 * 1024
 
 _TIMEOUT_SECONDS = 10
 _TEXT = "text/plain; charset=utf-8"
+_HTML = "text/html; charset=utf-8"
 _REQUEST = re.compile(rb"(GET|HEAD) ([^\s?]*)\S* HTTP/1\.\d\r?\n")
 _TAKES_GZIP = re.compile(rb"^accept-encoding:.*gzip", re.IGNORECASE | re.MULTILINE)
 
@@ -121,5 +122,7 @@ class WebServer(Server):
                 return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"failing: {failing}\n".encode()
             return HTTPStatus.OK, _TEXT, b"ok\n"
         if request[2] == b"/":
-            return HTTPStatus.OK, "text/html; charset=utf-8", await self._page()
-        return HTTPStatus.NOT_FOUND, _TEXT, b"Try /, /metrics or /healthz.\n"
+            return HTTPStatus.OK, _HTML, await self._page()
+        if request[2] == b"/runbook":
+            return HTTPStatus.OK, _HTML, page.RUNBOOK
+        return HTTPStatus.NOT_FOUND, _TEXT, b"Try /, /metrics, /healthz or /runbook.\n"

@@ -1,12 +1,13 @@
 """The shipped rules under promtool, which only root's set-up can install."""
 
 import subprocess
+from collections import Counter
 
 import pytest
 import yaml
 
 from support import debian
-from support.alert_cases import ALERTS, CASES, DATA, labelled
+from support.alert_cases import ALERTS, CASES, DATA, labelled, with_severity
 from support.prometheus import RULES
 
 pytestmark = pytest.mark.privileged
@@ -27,13 +28,16 @@ def promtool_case(case):
     series = []
     for short, values in (DATA["healthy"] | case.get("series", {})).items():
         name, labels = labelled(short)
-        full_name = name if name == "up" else f"shmguard_{name}"
+        full_name = name if name in ("up", "shmguard:runbook") else f"shmguard_{name}"
         series.append({"series": selector(full_name, labels), "values": values})
     firing = [
         {
-            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+            "expr": 'count by (alertname, severity) (ALERTS{alertstate="firing"})',
             "eval_time": time,
-            "exp_samples": [{"labels": selector("", {"alertname": n}), "value": 1} for n in names],
+            "exp_samples": [
+                {"labels": selector("", {"alertname": name, "severity": severity}), "value": count}
+                for (name, severity), count in Counter(map(with_severity, names)).items()
+            ],
         }
         for time, names in case["at"].items()
     ]
@@ -42,19 +46,21 @@ def promtool_case(case):
 
 def summary_check(case):
     """The first alert of a case, with all its labels and its text."""
-    time, (name,) = next(item for item in case["at"].items() if item[1])
-    rule = ALERTS[name]
+    time, (short,) = next(item for item in case["at"].items() if item[1])
+    name, severity = with_severity(short)
+    labels = labelled("up")[1] | case["labels"] | {"severity": severity}
+    rule = next(r for r in ALERTS if r["alert"] == name and r["labels"].items() <= labels.items())
     return {
         "alertname": name,
         "eval_time": time,
         "exp_alerts": [
             {
-                "exp_labels": labelled("up")[1] | case["labels"] | rule["labels"],
+                "exp_labels": labels,
                 "exp_annotations": rule["annotations"]
                 | {
                     "summary": case["summary"],
                     "description": case.get("description", ""),
-                    "runbook": f"/usr/share/doc/shmguard/runbook.md.gz#{name.lower()}",
+                    "runbook": f"{case.get('runbook', 'http://gpu1:9999/runbook')}#{name.lower()}",
                 },
             }
         ],

@@ -16,7 +16,7 @@ from support.cache import CHECKOUT
 from support.crowd import MIB
 from support.daemon import Daemon
 from support.dashboard import DASHBOARD, PANELS, filled, queries
-from support.host import ALICE, UNPACKED
+from support.host import ALICE, BOB, CAROL, UNPACKED
 from support.manual import examples
 from support.prometheus import RULES, Prometheus
 from support.puppet import Puppet, slurm
@@ -63,24 +63,30 @@ def test_filling_a_mount_pages_within_a_minute(make_sandbox):
         section["static_configs"] = [{"targets": [f"127.0.0.1:{port}"]}]
     Prometheus(sandbox, config=config)
 
+    # An earlier job that ran the mount low and has gone is no party to this.
+    Puppet(sandbox, "hold('old', 28 * MIB)", uid=CAROL, cgroup=slurm(4000))
+    daemon.wait_for_incident("space_low", lambda one: "slurm:4000" in one["workloads"])
+    sandbox.kill_cgroup(slurm(4000))
+    sandbox.run("rm", "/dev/shm/old")
+    Puppet(sandbox, "hold('small', MIB)", uid=BOB, cgroup=slurm(4212))
+
     began = time.monotonic()
-    Puppet(sandbox, "hold('dataset', 32 * MIB)", cgroup=slurm(4211))
+    Puppet(sandbox, "hold('dataset', 31 * MIB)", cgroup=slurm(4211))
     page = wait_for(lambda: alertmanager.delivered.get("ShmFull"), 60, what="the page")
     print(f"paged after {time.monotonic() - began:.0f} s")
 
     assert page["labels"]["severity"] == "critical"
     summary = f"/dev/shm (host) on 127.0.0.1:{daemon.port} is 100% full"
     assert page["annotations"]["summary"] == summary
-    assert (
-        "and hit: slurm:4211 user alice [space_low, full]\n" in page["annotations"]["description"]
-    )
+    (example,) = examples("monitoring.md", "What a page says", "text")
+    assert page["annotations"]["description"] == example.strip()
     assert "shmguard status" in page["annotations"]["action"]
     url = documented("groups")["groups"][0]["rules"][0]["labels"]["url"]
     assert page["annotations"]["runbook"] == f"{url}#shmfull"
     ticket = wait_for(lambda: alertmanager.delivered.get("ShmForeignUnlink"))
-    assert ticket["annotations"]["description"] in examples(
-        "monitoring.md", "What a page says", "text"
-    )
+    culprit, victim = ticket["annotations"]["description"].splitlines()
+    assert culprit.startswith("Caused by: unit:cleanup.service user root. ")
+    assert victim == "Hit: unit:train.service user alice"
     assert alertmanager.delivered.keys() == {"ShmFull", "ShmForeignUnlink"}
 
 

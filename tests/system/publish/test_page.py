@@ -50,8 +50,8 @@ def test_the_page_shows_totals_and_no_name_can_add_markup(make_sandbox):
     assert not {"img", "script", "link"} & set(page.tags)
     assert "evil" not in html
     links = [value for name, value in page.attributes if name in ("href", "src")]
-    assert links == ["metrics", "healthz"]
-    assert [daemon.get(f"/{link}")[0] for link in links] == [200, 200]
+    assert links == ["metrics", "healthz", "runbook"]
+    assert [daemon.get(f"/{link}")[0] for link in links] == [200, 200, 200]
 
 
 def test_the_page_stays_small_with_250_mounts(make_sandbox):
