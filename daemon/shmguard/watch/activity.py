@@ -32,18 +32,11 @@ class Action:
 _fields_of = attrgetter(*(field.name for field in fields(Action)))
 
 
-class Change(NamedTuple):
+@dataclass(slots=True, eq=False, kw_only=True)
+class Change(Action):
     number: int
     time: float
     name: str
-    # The rest is its Action.
-    outcome: str
-    family: str
-    mount: Mount
-    uid: int | None
-    actor: Process | None
-    creator: Process | None
-    note: str | None
 
     @property
     def op(self) -> str:
@@ -131,7 +124,7 @@ class Activity:
 
     def since(self, number: int = 0) -> list[Change]:
         return [
-            Change(own_number, time, name, *_fields_of(action))
+            Change(*_fields_of(action), number=own_number, time=time, name=name)
             for batch in list(self._ring)
             if batch.first + len(batch.actions) > number
             for own_number, time, action, name in zip(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -31,6 +32,7 @@ class Quotas:
         self.nested = Quota(MAX_NESTED, MAX_NESTED_PER_USER)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Directory:
     """It knows its parent and not its path, so a rename costs the same however much is in it.
 
@@ -38,27 +40,18 @@ class Directory:
     own event cannot be waited for, because fanotify may have merged that into a later one.
     """
 
-    __slots__ = (
-        "_added",
-        "_quota",
-        "directories",
-        "entries",
-        "index",
-        "key",
-        "name",
-        "parent",
-        "tries",
-    )
+    index: "NameIndex"
+    parent: "Directory | None" = None
+    name: str = ""
+    key: bytes | None = None  # what its events carry, once it is followed
+    entries: dict[str, Entry] = field(default_factory=dict)
+    directories: dict[str, "Directory"] = field(default_factory=dict)
+    tries: int = 0
+    _added: int = 0
+    _quota: Quota = field(init=False)
 
-    def __init__(
-        self, index: "NameIndex", parent: "Directory | None" = None, name: str = ""
-    ) -> None:
-        self.index, self.parent, self.name = index, parent, name
-        self.key: bytes | None = None  # what its events carry, once it is followed
-        self.entries: dict[str, Entry] = {}
-        self.directories: dict[str, Directory] = {}
-        self.tries = self._added = 0
-        self._quota = index.quotas.nested if parent else index.quotas.top
+    def __post_init__(self) -> None:
+        self._quota = self.index.quotas.nested if self.parent else self.index.quotas.top
 
     def path(self, base: str) -> str:
         above, directory = "", self
