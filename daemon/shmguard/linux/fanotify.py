@@ -107,28 +107,27 @@ class Fanotify:
     def fileno(self) -> int:
         return self._fd
 
+    def _mark(self, flags: int, mask: int, fd: int, base: bytes | None = None) -> None:
+        libc.call("fanotify_mark", self._fd, FAN_MARK_ADD | flags, ctypes.c_uint64(mask), fd, base)
+
     def watch(self, fd: int, *, top: bool) -> bytes:
         if top:
-            flags, mask = FAN_MARK_ADD | FAN_MARK_FILESYSTEM, ctypes.c_uint64(CHANGES | IS_DIR)
-            libc.call("fanotify_mark", self._fd, flags, mask, fd, None)
+            self._mark(FAN_MARK_FILESYSTEM, CHANGES | IS_DIR, fd)
         fsid = os.fstatvfs(fd).f_fsid & (2**64 - 1)
         return struct.pack("=II", fsid & 0xFFFFFFFF, fsid >> 32) + libc.name_to_handle_at(fd)
 
     def watch_attributes(self, fd: int) -> bytes:
         """Of this directory alone. The mark does not keep its filesystem mounted."""
-        mask = ctypes.c_uint64(FAN_ATTRIB | IS_DIR)
-        libc.call("fanotify_mark", self._fd, FAN_MARK_ADD, mask, fd, None)
+        self._mark(0, FAN_ATTRIB | IS_DIR, fd)
         return self.watch(fd, top=False)
 
     def watch_opens(self, directory: int, base: str, *, inside: bool = False) -> None:
         """Of this file, or of those `inside` it. The mark goes with it, and keeps no memory."""
-        flags = FAN_MARK_ADD | FAN_MARK_DONT_FOLLOW
-        mask = ctypes.c_uint64(FAN_OPEN | FAN_EVENT_ON_CHILD * inside)
-        libc.call("fanotify_mark", self._fd, flags, mask, directory, os.fsencode(base))
+        mask = FAN_OPEN | FAN_EVENT_ON_CHILD * inside
+        self._mark(FAN_MARK_DONT_FOLLOW, mask, directory, os.fsencode(base))
 
     def watch_renames(self, fd: int) -> None:
-        flags, mask = FAN_MARK_ADD | FAN_MARK_FILESYSTEM, ctypes.c_uint64(MOVED_TO | IS_DIR)
-        libc.call("fanotify_mark", self._fd, flags, mask, fd, None)
+        self._mark(FAN_MARK_FILESYSTEM, MOVED_TO | IS_DIR, fd)
 
     def forget(self, key: bytes) -> None:
         """A mark covers a whole filesystem, does not pin it, and goes with it."""

@@ -50,19 +50,15 @@ class Rechecks:
             while waiting and waiting[0].asked_at < now - SETTLE_SECONDS:
                 if clock.now() > now + STEP_SECONDS:
                     break
-                recheck = waiting.popleft()
-                directory = recheck.directory
-                if (
-                    directory.key is None
-                    or directory.entries.get(recheck.base) is not recheck.entry
-                ):
+                _, directory, base, entry, _ = recheck = waiting.popleft()
+                if directory.key is None or directory.entries.get(base) is not entry:
                     continue  # a later event has told
                 with self._directories.reading(directory):
                     if directory is not current:
                         stack.close()
                         current = None
                         fd, current = stack.enter_context(opened(directory)), directory
-                    self._compare(recheck, status_of(fd, recheck.base))
+                    self._compare(recheck, status_of(fd, base))
 
     def _compare(self, recheck: _Recheck, status: os.stat_result | None) -> None:
         _, directory, base, entry, second = recheck

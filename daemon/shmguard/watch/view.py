@@ -61,18 +61,8 @@ class View:
     @property
     def all_blind_spots(self) -> Sequence[str]:
         indexes = list(self.ledger.indexes.values()) if self.ledger else []
-        return [
-            *list(self.blind_spots.values()),
-            *self.found.blind_spots,
-            *(self.census.blind_spots if self.census else ()),
-            *(
-                f"all events in {index.mount}: {index.blind_spot}"
-                for index in indexes
-                if index.blind_spot
-            ),
-            *(
-                f"what the {part} part sees: it fails"
-                for part, up in dict(self.parts_up).items()
-                if not up
-            ),
-        ]
+        spots = [*list(self.blind_spots.values()), *self.found.blind_spots]
+        spots += self.census.blind_spots if self.census else ()
+        spots += (f"all events in {i.mount}: {i.blind_spot}" for i in indexes if i.blind_spot)
+        down = (part for part, is_up in dict(self.parts_up).items() if not is_up)
+        return [*spots, *(f"what the {part} part sees: it fails" for part in down)]
