@@ -49,6 +49,7 @@ class Memory(NamedTuple):
 
     @property
     def room(self) -> int:
+        """Swap does not count."""
         return max(0, self.limit - self.pinned)
 
 

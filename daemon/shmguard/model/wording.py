@@ -256,7 +256,7 @@ def for_owner(record: Json, reader: Reader) -> Json:
     if reader.uid == 0:
         return record
     cut = record | _own_fields(record, reader)
-    if not (words := record.get("words")):
+    if not (words := record.get("words")):  # no name can be cut out of a finished sentence
         has_leftovers = "ended_bytes" in record["figures"] and record["scope"] in (HOST, None)
         return cut | {"message": gist(record)} if cut != record or has_leftovers else record
     told = {part: masked(words[part]) for part in ("message", "leftovers")}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 _END = r"(?=/|$)"
 _PBS_JOB = r"(\d[^/]*?)"  # 4211.server, or 4211[3].server in an array
+# Each by its default layout. LSF's source is closed, so that one is unconfirmed.
 _SCHEDULERS = (
     ("slurm", r"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd\.scope)/(?:job_(\d+)|(s[0-9A-Z]{13}))"),
     # OpenPBS renames the cgroup of a job that it has lost.

@@ -166,7 +166,10 @@ def to_logout(
 
 
 def to_units(objects: list[LiveObject], units: Mapping[str, tuple[int, int]]) -> Problems:
-    """`units` maps each workload after which PID 1 purges to the uid and gid that it purges."""
+    """`units` maps each workload after which PID 1 purges to the uid and gid that it purges.
+
+    One that starts and ends between two censuses is missed.
+    """
     found: Problems = {}
     for unit, (uid, gid) in units.items():
         purged = (item for item in objects if item.uid == uid != 0 or item.gid == gid != 0)

@@ -50,7 +50,10 @@ def is_wanted(override: str | None, mode: str) -> bool:
 
 
 def purges_unguarded(facts: Facts) -> bool | None:
-    """logind's RemoveIPC without the drop-in. None if that is a built-in default nobody saw."""
+    """logind's RemoveIPC without the drop-in. None if that is a built-in default nobody saw.
+
+    The guard sweeps only if this is True, so that it deletes nothing that logind would have left.
+    """
     if facts.site is not None:
         return facts.site
     if "rhel" in facts.distribution:  # built with no, so a yes came from a line since removed

@@ -1,4 +1,4 @@
-"""Rules for SysV objects and POSIX queues that near one of the kernel's limits."""
+"""Rules for SysV objects and POSIX queues that near a limit of our own IPC namespace."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence

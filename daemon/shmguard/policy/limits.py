@@ -30,6 +30,7 @@ SYSCTLS = {
     "kernel.msgmnb": Step(16384, 65536),
     "fs.mqueue.queues_max": Step(256, 1024),
     # Some programs ask for the largest queue, and that must still fit in the default `ulimit -q`.
+    # It just does, so such a program gets only one.
     "fs.mqueue.msg_max": Step(10, 96),
 }
 

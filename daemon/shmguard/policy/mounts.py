@@ -40,6 +40,7 @@ def mode_to_restore(facts: MountFacts, uid: int = 0, gid: int = 0) -> int | None
         return None  # opening some other directory to everyone is no repair
     given, on_host = mount.first_mode, mount.scope == HOST
     if on_host and mount.path == DEV_SHM and not given & stat.S_ISVTX:
+        # Not even its mount options can be meant: 770 becomes 1770, and 755 becomes 1777.
         given = given | stat.S_ISVTX if given & _OTHERS_WRITE else RIGHT_MODE
     # A container may drop the sticky bit so that its users can remove each other's segments.
     lost = given & ~facts.mode & (0o1333 if on_host else 0o333)

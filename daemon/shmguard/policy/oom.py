@@ -92,6 +92,7 @@ def _seen_bytes(usage: MountUsage, kill: Kill) -> int:
 
 
 def _may_have_been_missed(kill: Kill) -> bool:
+    """A unit or a Slurm job need not have a mount of its own, so no guess is made for those."""
     workload = kill.victim.workload
     has_own_mount = workload is not None and workload.name.startswith(("container:", "pod:"))
     return has_own_mount and kill.ended - kill.began < _UNSEEN_SECONDS

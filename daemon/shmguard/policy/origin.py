@@ -21,7 +21,7 @@ def origin(
     if not family.reap:
         return Origin.DATA
     if signs is None:
-        return Origin.LIBRARY
+        return Origin.LIBRARY  # the site has said that all with such a name may go
     maker, life = entry and entry.maker, (entry and entry.life) or Life()
     if maker and maker.comm in _DATA_TOOLS:
         return Origin.DATA

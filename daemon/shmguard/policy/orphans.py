@@ -32,6 +32,7 @@ def has_ended(
             return False
     if made_in:
         return not table.members(made_in)
+    # With no known maker, any process of the owner's may be the one, and root always has some.
     return owner is not None and owner != 0 and owner not in table.by_uid
 
 

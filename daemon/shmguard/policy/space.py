@@ -309,7 +309,10 @@ def undersized(mount: Mount, gauge: Gauge, signs: list[str], users: Sequence[Pro
 
 
 def sigbus(mount: Mount, gauge: Gauge, victim: Process, *, seen: bool = True) -> Incident:
-    """`seen` is False if no reading showed the mount full, and only its pace tells."""
+    """`seen` is False if no reading showed the mount full, and only its pace tells.
+
+    While the mount is full, a bus error with another cause looks the same.
+    """
     state = "was full" if seen else "was filling fast, and probably full"
     death = (
         f" of uid {victim.uid} died of SIGBUS while {mount} {state} "

@@ -27,7 +27,7 @@ def is_left_file(stamp: Stamp, uid: int, logout: float) -> bool:
 
 
 def is_left_ipc(item: IpcObject, uid: int, logout: float) -> bool:
-    # The kernel rounds these times down to whole seconds.
+    # The kernel rounds these times down to whole seconds. An mq_open or a *get alone moves none.
     return item.uid == uid and not item.attached and int(max(item.times)) + 1 <= logout
 
 

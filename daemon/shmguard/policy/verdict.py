@@ -57,6 +57,7 @@ def _same_workload(one: Process, other: Process | None) -> bool:
 
 
 def _is_peer(unlink: Unlink, actor: Process) -> bool:
+    """So also a user's second job that clears "stale" segments. It looks like a healthy cleanup."""
     same_user = actor.uid == unlink.entry.uid
     # Anyone can take a helper's name, so it must also be root's or the owner's.
     helper = actor.comm in [name[:15] for name in unlink.family.helpers]
