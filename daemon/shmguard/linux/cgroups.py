@@ -1,5 +1,6 @@
 """Reads control groups, of either version."""
 
+import contextlib
 import os
 from functools import cache, lru_cache
 
@@ -41,18 +42,34 @@ def status(directory: str) -> os.stat_result | None:
         return None
 
 
+def _stats(directory: str) -> dict[str, int]:
+    lines = procfs.read(f"{directory}/memory.stat").splitlines()
+    return {name: int(number) for name, number in map(str.split, lines)}
+
+
 def _memory(controller: str, path: str) -> Memory | None:
     directory, unified = _root(controller) + path, not controller
     try:
         limit = procfs.read(directory + ("/memory.max" if unified else "/memory.limit_in_bytes"))
         if limit.startswith("max") or int(limit) >= _NO_LIMIT:
             return None
-        stats = dict(line.split() for line in procfs.read(f"{directory}/memory.stat").splitlines())
+        stats = _stats(directory)
     except OSError:
         return None
     keys = ("anon", "shmem") if unified else ("total_rss", "total_shmem")
-    anonymous, shared = (int(stats.get(key, 0)) for key in keys)
+    anonymous, shared = (stats.get(key, 0) for key in keys)
     return Memory(int(limit), shared, anonymous + shared, path)
+
+
+def _charged(controller: str, path: str) -> int:
+    """All but its caches. memory.stat can be 2 s behind a growing heap, and this counter cannot."""
+    directory = _root(controller) + path
+    if controller:
+        counter, caches = "usage_in_bytes", ["total_active_file", "total_inactive_file"]
+    else:
+        counter, caches = "current", ["active_file", "inactive_file", "slab_reclaimable"]
+    stats = _stats(directory)
+    return int(procfs.read(f"{directory}/memory.{counter}")) - sum(stats.get(k, 0) for k in caches)
 
 
 def memory_limits(pid: int) -> list[Memory]:
@@ -76,6 +93,9 @@ def spare_memory(cgroup: str) -> int:
     """What the node can give without a kill, and also this cgroup if it is not ""."""
     kib = dict(line.split()[:2] for line in procfs.read("/proc/meminfo").splitlines())
     pools = [(1024 * int(kib["MemTotal:"]), 1024 * int(kib["MemAvailable:"]))]
-    if limited := cgroup and (_memory("memory", cgroup) or _memory("", cgroup)):
-        pools.append((limited.limit, limited.room))
+    for controller in ("memory", "") if cgroup else ():
+        if limited := _memory(controller, cgroup):
+            with contextlib.suppress(FileNotFoundError):  # its last workload has just ended
+                room = min(limited.room, limited.limit - _charged(controller, cgroup))
+                pools.append((limited.limit, room))
     return max(0, min(room - int(total * _RESERVE) for total, room in pools))
