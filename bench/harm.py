@@ -327,6 +327,7 @@ PARTS = {
     "leak": [
         Case("the neighbour of a container that leaks", partial(_leak, leakers=1)),
         Case("of two that leak at once", partial(_leak, leakers=2)),
+        Case("of four, which had their room before it grew", partial(_leak, leakers=4)),
         Case(
             "one that needs its memory after the leak",
             partial(_leak, leakers=1, neighbour_first=False),

@@ -1,10 +1,13 @@
 """Rules for raising a container's /dev/shm from the size that nobody chose.
 
 Programs choose by the room that they see, so a mount gets its full size only once it shows a need.
+What is written cannot be taken back, and a writer is faster than any lowering. So the mounts share
+the node's spare memory: all that are in use, and a few idle ones, can fill at once with no kill.
 """
 
+import heapq
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,7 +33,9 @@ _UNDER_RAY = 0.2  # of the workload's memory. Ray moves its store here if 30% fi
 # kernel would kill a neighbour.
 _MOST_GIVEN, _MOST_KEPT = 0.6, 0.7
 _MOST_OF_LIMIT = 0.9  # a mount that is larger than its workload's memory turns ENOSPC into a kill
-_SMALLEST_STEP = 1.1  # each change is on record
+# Each change is on record. What is too little to cut must fit in the memory that is never spared.
+_SMALLEST_STEP, _SMALLEST_CUT, _SMALLEST_IDLE_STEP = 1.1, 1.04, 2
+_IDLE_COUNTED = 4  # if all were, a node's hundreds of idle pods would leave nothing for its jobs
 
 # multiprocessing.Array goes here while it fits, and to /tmp after that. So its use shows no need.
 _ARRAYS, _SEMAPHORES = "python_heap", {"python_semaphore", "glibc_semaphore", JOBLIB_LOADED}
@@ -46,6 +51,7 @@ SHORT = "the node is short of memory"
 class Use(NamedTuple):
     """What a workload has done with its mount."""
 
+    mount: Mount
     size: int
     used: int = 0
     peak: int = 0
@@ -53,6 +59,19 @@ class Use(NamedTuple):
     holes: int = 0  # in sparse segments that are being filled
     was_lowered: bool = False  # for lack of memory
     wanted: int = 0  # the usage that a refused allocation would have brought
+
+    @property
+    def is_used(self) -> bool:
+        return self.peak > needed_above(self.mount, self.size)
+
+    @property
+    def is_needed(self) -> bool:
+        return self.is_used or bool(self.wanted) or not GPU_FAMILIES.isdisjoint(self.families)
+
+
+class Room(NamedTuple):
+    spare: int  # the memory that the node can give, beside what the mounts hold
+    share: int  # the most of it that one mount may have free
 
 
 def _names(workload: Workload) -> set[object]:
@@ -119,36 +138,67 @@ def _limit(mount: Mount, memory: int, config: Config) -> float:
     return _amount(config.grow_limit, memory)
 
 
+def _first_step(memory: int, config: Config) -> float:
+    return _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
+
+
+def _share(uses: Sequence[Use], spare: int, config: Config) -> int:
+    """An equal part of `spare` for each. What one cannot get under its limit goes to the others."""
+    needed, idle = list[float](), list[float]()
+    for use in uses:
+        memory = use.mount.memory_limit or spare + use.used
+        most = _limit(use.mount, memory, config)
+        if use.is_needed:
+            needed.append(max(use.size, most) - use.used)
+        else:
+            idle.append(max(use.size, min(most, _first_step(memory, config))) - use.used)
+    claims = sorted(needed + heapq.nlargest(_IDLE_COUNTED, idle), reverse=True)
+    while len(claims) > 1 and claims[-1] * len(claims) < spare:
+        spare -= int(claims.pop())
+    return spare // max(1, len(claims))
+
+
+def rooms(uses: Sequence[Use], spare: Mapping[str, int], config: Config) -> dict[str, Room]:
+    """By `Mount.enclosed`, as `spare` is. Under "" is the whole node, on which all draw."""
+    uses = [use for use in uses if not remedies.is_excluded(use.mount.workload, config)]
+    shares = {
+        cgroup: _share([use for use in uses if cgroup in ("", use.mount.enclosed)], size, config)
+        for cgroup, size in spare.items()
+    }
+    return {cgroup: Room(size, min(shares[cgroup], shares[""])) for cgroup, size in spare.items()}
+
+
 def least_size(mount: Mount, used: int) -> int:
     """Whatever lived with the default must go on living."""
     return -(-(used + default_size(mount)) // _MIB) * _MIB
 
 
-def plan(mount: Mount, use: Use, spare: int, config: Config) -> Growth | None:
-    """`spare` is the memory that the node can give, beside what the mount holds."""
-    free, size = spare + use.used, use.size
-    memory = mount.memory_limit or free
-    wanted = ceiling = min(_limit(mount, memory, config), _MOST_GIVEN * free)
+def plan(use: Use, room: Room, config: Config) -> Growth | None:
+    mount, size, free = use.mount, use.size, room.spare + use.used
+    memory, step = mount.memory_limit or free, _SMALLEST_STEP
+    can_spare = min(_MOST_GIVEN * free, use.used + _MOST_GIVEN * room.share)
+    wanted = ceiling = min(_limit(mount, memory, config), can_spare)
     if size < use.wanted <= (most := int(ceiling) // _MIB * _MIB):
         return Growth(mount, size, most)
-    is_unused = use.peak <= needed_above(mount, size) and not 0 < use.wanted <= ceiling
+    is_unused = not use.is_used and not 0 < use.wanted <= ceiling
     if is_unused or set(use.families) - _SEMAPHORES == {_ARRAYS}:
-        start = _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
+        start = _first_step(memory, config)
         if GPU_FAMILIES.isdisjoint(use.families):
-            if size != default_size(mount):
-                return None
             wanted = min(ceiling, start)
+            step = step if size == default_size(mount) else _SMALLEST_IDLE_STEP
         elif JOBLIB_LOADED in use.families and start <= _UNDER_JOBLIB:
             if size > _UNDER_JOBLIB:
                 return Growth(mount, size, _UNDER_JOBLIB, "joblib would take it for large")
             wanted = min(ceiling, _UNDER_JOBLIB)
     after = int(wanted) // _MIB * _MIB
-    # Or each idle mount would go up and down with a neighbour's heap.
-    if after > size * _SMALLEST_STEP and not (use.was_lowered and use.used < size / 4):
+    # Or each mount with room to spare would go up and down with a neighbour's heap.
+    if after > size * step and not (use.was_lowered and use.used < size / 4):
         return Growth(mount, size, after)
-    after = max(after, least_size(mount, use.used + (use.holes if use.holes <= spare else 0)))
-    is_too_large = size > max(_MOST_KEPT * free, after * _SMALLEST_STEP)
-    return Growth(mount, size, after, SHORT) if is_too_large else None
+    after = max(after, least_size(mount, use.used + (use.holes if use.holes <= room.share else 0)))
+    is_too_large = size > min(_MOST_KEPT * free, use.used + room.share)
+    return (
+        Growth(mount, size, after, SHORT) if is_too_large and size > after * _SMALLEST_CUT else None
+    )
 
 
 def _figures(mount: Mount, size: int) -> dict[str, int]:

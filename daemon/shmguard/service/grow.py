@@ -2,9 +2,9 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from math import inf
 
 from shmguard.act import remedies as act
@@ -15,7 +15,6 @@ from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Remedy
 from shmguard.model.records import Mount, MountId, Process, Workload
 from shmguard.policy import grow as rules
-from shmguard.policy.space import GPU_FAMILIES
 from shmguard.service.node import Node
 from shmguard.service.remedies import Change, Rule
 from shmguard.watch import runtimes
@@ -24,11 +23,12 @@ from shmguard.watch.processes import Processes
 
 _MOST_TOLD = 4096
 _LOOKS_A_FILL = 8  # while a mount fills, or takes all that the node can spare
+_HEAP_BYTES_PER_SECOND = 8e9  # how fast the neighbours of an idle mount may take its share
 
 _Life = tuple[MountId, Workload | None]  # before Linux 5.13, the next mount may get the same id
 
 
-@dataclass
+@dataclass(eq=False)
 class _Followed:
     mount: Mount
     gauge: Gauge  # kept here, because a short job's is dropped before the next look
@@ -58,7 +58,8 @@ class Grow(Rule):
         self._told: deque[str] = deque(maxlen=_MOST_TOLD)  # the workloads that outgrew theirs
 
     def look(self) -> Iterator[Change]:
-        before, self._followed, spare = self._followed, {}, cache(cgroups.spare_memory)
+        before, self._followed = self._followed, {}
+        uses: dict[_Followed, rules.Use] = {}
         for mount in filter(rules.default_size, self.view.found.mounts.values()):
             life, gauge = (mount.id, mount.workload), self.view.gauges.get(mount.id)
             if gauge is None:
@@ -67,44 +68,78 @@ class Grow(Rule):
             one = self._followed[life] = before.get(life) or _Followed(mount, gauge)
             one.mount = mount
             try:
-                yield from self._changes(one, spare)
+                if use := self._use(one):
+                    uses[one] = use
             except OSError:  # its processes have changed, or it has ended
                 self.look_again()
+        if uses:
+            yield from self._changes(uses)
         for one in (before | self._followed).values():
             self._tell_if_outgrown(one)
 
-    def _changes(self, one: _Followed, spare: Callable[[str], int]) -> Iterator[Change]:
+    def _use(self, one: _Followed) -> rules.Use | None:
+        """None if the mount is to be left alone."""
         mount, gauge, index = one.mount, one.gauge, self.node.ledger.indexes.get(one.mount.id)
-        families = set(index.families) if index else set[str]()
         default = rules.default_size(mount)
         if one.size == 0 or (not self.is_on and gauge.space.size != default):
-            return
-        threshold = rules.needed_above(mount, one.size or default)
-        is_used = gauge.highest > threshold
-        wanted = self._wanted(mount.workload) if self.is_on else 0
-        is_needed = is_used or bool(wanted) or not GPU_FAMILIES.isdisjoint(families)
-        if one.size is None and (self.is_on or is_needed):
-            one.size = self._size_if_unchosen(one)
-        gauge.mark = inf if is_used or one.size == 0 else threshold
-        if not one.size:
-            return
-        used, room = gauge.space.used, spare(mount.enclosed)
-        if is_needed:
-            mount = one.as_limited(who for _, who in (list(index.users.values()) if index else ()))
-        if self.is_on and is_needed:
-            self.look_again()  # the kernel sends no event as memory runs short
-            if is_used:
-                gauge.mark = used + max(min(room, one.size) // _LOOKS_A_FILL, threshold // 4)
+            return None
         use = rules.Use(
-            one.size, used, gauge.highest, families, gauge.sparse.holes, one.was_lowered, wanted
+            mount,
+            one.size or default,
+            gauge.space.used,
+            gauge.highest,
+            set(index.families) if index else (),
+            gauge.sparse.holes,
+            one.was_lowered,
+            self._wanted(mount.workload) if self.is_on else 0,
         )
-        if growth := rules.plan(mount, use, room, self.view.config):
-            what = growth.in_words("raise", "lower")
-            intent = Intent(Remedy.GROW, what, mount, size=growth.after)
-            is_fault = is_needed and one.size == default
-            workload, make = mount.workload, partial(self._resize, one, growth, intent)
+        if one.size is None and (self.is_on or use.is_needed):
+            one.size = self._size_if_unchosen(one)
+        gauge.mark = inf if use.is_used or one.size == 0 else rules.needed_above(mount, use.size)
+        if not one.size:
+            return None
+        if use.is_needed:
+            mount = one.as_limited(who for _, who in (list(index.users.values()) if index else ()))
+        return use._replace(mount=mount, size=one.size)
+
+    def _changes(self, uses: Mapping[_Followed, rules.Use]) -> Iterator[Change]:
+        # After each usage has been read, or what is written in between would be given twice.
+        enclosing = {"", *(one.mount.enclosed for one in uses)}
+        spare = {cgroup: cgroups.spare_memory(cgroup) for cgroup in enclosing}
+        rooms, due = rules.rooms(list(uses.values()), spare, self.view.config), []
+        for one, use in uses.items():
+            room = rooms[one.mount.enclosed]
+            if self.is_on:
+                self._keep_watch(one.gauge, use, room)
+            if growth := rules.plan(use, room, self.view.config):
+                due.append((one, growth))
+        # Room is taken back before it is given to another.
+        for one, growth in sorted(due, key=lambda pair: not pair[1].why):
+            mount, workload = growth.mount, growth.mount.workload
+            intent = Intent(
+                self.remedy, growth.in_words("raise", "lower"), mount, size=growth.after
+            )
+            is_fault = uses[one].is_needed and one.size == rules.default_size(mount)
             fault = (mount.id, workload) if is_fault else None
-            yield Change(intent, make, fault, workload, workload.owner if workload else None)
+            # A user who has spent their allowance must not keep room that the node lacks.
+            user = workload.owner if workload and growth.why != rules.SHORT else None
+            yield Change(
+                intent,
+                partial(self._resize, one, growth, uses[one].is_needed, intent),
+                fault,
+                workload,
+                user,
+            )
+
+    def _keep_watch(self, gauge: Gauge, use: rules.Use, room: rules.Room) -> None:
+        """The kernel sends no event as memory runs short, or as a mount fills."""
+        if use.is_needed:
+            self.look_again()
+        elif use.size > rules.default_size(use.mount):
+            self.look_again(max(1.0, (room.share - use.size) / _HEAP_BYTES_PER_SECOND))
+        if use.is_used:
+            step = min(room.share, use.size) // _LOOKS_A_FILL
+            gauge.mark = use.used + max(step, rules.needed_above(use.mount, use.size) // 4)
 
     def _wanted(self, workload: Workload | None) -> int:
         if self.node.wants and workload and workload.label and not workload.label.is_read:
@@ -122,7 +157,9 @@ class Grow(Rule):
             is_chosen = runtimes.site_chose_the_size(mount.workload)
             return 0 if is_chosen or not self._ownership.is_workloads_own(mount, fd) else space.size
 
-    def _resize(self, one: _Followed, growth: rules.Growth, intent: Intent, trail: Trail) -> None:
+    def _resize(
+        self, one: _Followed, growth: rules.Growth, is_needed: bool, intent: Intent, trail: Trail
+    ) -> None:
         with contextlib.suppress(FileNotFoundError), tree.reach(one.mount) as fd:
             if (size := tree.space(fd).size) != growth.before:
                 one.size = size if size == act.given_size(fd) else 0
@@ -130,7 +167,7 @@ class Grow(Rule):
                 is_done = act.make(trail, intent, partial(act.resize, growth, fd))
                 # One that has been raised is never given up: a neighbour's life is at stake.
                 one.size = tree.space(fd).size if is_done or act.given_size(fd) else 0
-                one.was_lowered = growth.why == rules.SHORT
+                one.was_lowered = growth.why == rules.SHORT and is_needed
         self.look_again(0 if one.size != growth.before else None)
 
     def _tell_if_outgrown(self, one: _Followed) -> None:

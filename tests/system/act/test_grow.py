@@ -1,5 +1,8 @@
 """remedies.grow. A pid namespace keeps each daemon from this machine's other containers."""
 
+import os
+import signal
+
 import pytest
 
 from support.daemon import Daemon
@@ -117,6 +120,24 @@ def test_leakers_get_only_what_their_node_can_spare_and_less_as_it_fills(box):
     assert leaker.number("os.system('cat /dev/zero > /dev/shm/leak')") != 0
     neighbour.do("del heap")
     wait_for(lambda: leaker.shm_size > 400 * MIB)
+
+
+@pytest.mark.parametrize("start", ["hold('torch_1_70001')", "pass"])
+def test_leakers_that_outrun_the_daemon_altogether_kill_no_neighbour(box, start):
+    node = MemoryCgroup(box, "node", 1500 * MIB)
+    daemon = Daemon(box, path=None, config={"remedies": {"grow": True}})
+    leakers = [
+        Puppet(box, start, prefix=(*node.prefix, *private_shm()), cgroup=docker(digit))
+        for digit in range(1, 4)
+    ]
+    wait_for(lambda: min(one.shm_size for one in leakers) > 200 * MIB)
+    neighbour = Puppet(box, "heap = b'1' * (900 * MIB)", prefix=node.prefix, cgroup=slurm(2))
+    wait_for(lambda: sum(one.shm_size for one in leakers) < 525 * MIB, what=lambda: daemon.output)
+
+    os.kill(daemon.process.host_pid, signal.SIGSTOP)
+    for one in leakers:
+        assert one.number("os.system('cat /dev/zero > /dev/shm/leak')") == 1 << 8
+    assert neighbour.number("len(heap)") == 900 * MIB
 
 
 def test_only_podmans_default_is_grown_and_again_after_a_restart(box):

@@ -21,9 +21,27 @@ def private(runtime="docker", name="container:a", **fields):
 
 
 def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, use=None, **settings):
-    use = grow.Use(size, used, used, made, **use or {})
-    growth = grow.plan(mount, use, spare, Config(**settings))
+    use, config = grow.Use(mount, size, used, used, made, **use or {}), Config(**settings)
+    growth = grow.plan(use, grow.rooms([use], {"": spare}, config)[""], config)
     return growth and growth.after
+
+
+def busy(size=64 * MIB, used=0, **fields):
+    return grow.Use(private(**fields), size, used, used, {"pytorch"})
+
+
+def idle(size=64 * MIB):
+    return grow.Use(private(), size)
+
+
+def free_after_a_look(uses, spare, enclosing=None, **settings):
+    """The room that each mount is left with."""
+    config = Config(**settings)
+    rooms = grow.rooms(uses, {"": spare, **(enclosing or {})}, config)
+    plans = [grow.plan(use, rooms[use.mount.enclosed], config) for use in uses]
+    return [
+        (plan.after if plan else use.size) - use.used for plan, use in zip(plans, uses, strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -79,6 +97,43 @@ def test_the_second_step_waits_while_a_program_may_have_yet_to_choose(made, used
 )
 def test_the_ceiling_follows_the_nodes_free_memory(used, spare, after):
     assert planned(private(), 50 * GIB, used=used, spare=spare) == after
+
+
+@pytest.mark.parametrize(
+    "uses",
+    [
+        [busy()] * 3,
+        [busy(memory_limit=RAM)] * 8,
+        [busy(50 * GIB), busy(50 * GIB), busy()],
+        [busy(60 * GIB, used=20 * GIB)] * 4,
+        [idle(50 * GIB), idle(50 * GIB), busy()],
+    ],
+)
+@pytest.mark.parametrize("spare", [4 * GIB, RAM])
+def test_all_mounts_can_fill_at_once_with_no_lowering(uses, spare):
+    free = free_after_a_look(uses, spare)
+    assert sum(free) <= spare
+    assert min(free) >= 64 * MIB
+
+
+def test_mounts_under_one_limit_share_that_and_all_share_the_node():
+    uses = [busy(enclosed="/kubepods")] * 3 + [busy()] * 3
+    free = free_after_a_look(uses, RAM, {"/kubepods": 10 * GIB})
+    assert 5 * GIB < sum(free[:3]) <= 10 * GIB < sum(free[3:])
+    assert sum(free_after_a_look(uses, RAM, {"/kubepods": RAM})) <= RAM
+
+
+def test_small_idle_and_excluded_mounts_leave_the_rest_to_a_large_job():
+    others = [busy(memory_limit=GIB)] * 8 + [idle(1800 * MIB)] * 300 + [busy(name="unit:db")] * 8
+    free = free_after_a_look([busy(), *others], RAM, remedies_exclude=("db",))
+    assert free[:-8] == [50 * GIB] + [GIB // 2] * 8 + [1800 * MIB] * 300
+
+
+def test_a_first_step_is_taken_back_while_memory_is_short_and_then_given_again():
+    short = free_after_a_look([idle(1800 * MIB)] * 300, 2 * GIB)
+    assert 2 * GIB / 2 < 4 * max(short) <= 2 * GIB
+    assert set(free_after_a_look(list(map(idle, short)), 3 * GIB)) == set(short)
+    assert set(free_after_a_look(list(map(idle, short)), RAM)) == {1800 * MIB}
 
 
 def test_an_idle_mount_is_lowered_at_once_and_raised_again_only_as_it_fills():
