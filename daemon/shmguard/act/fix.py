@@ -24,7 +24,7 @@ PERMANENT_TEXT = (
 )
 
 _NO_CLEANING = (
-    "From then on nothing cleans up after users, not the guard either. Set leaks.reap: true, "
+    "From then on nothing cleans up after users, not the guard either. Set remedies.reclaim: true, "
     "or run `shmguard reap --apply` from an epilog."
 )
 _UNTIL_REBOOT = "This lasts until reboot. To keep it, put {} in the mount's line in /etc/fstab."
