@@ -29,7 +29,6 @@ guard:
 
 #leaks: # an orphan is a segment that a finished job left behind
 #  min_age: 1h # a segment must be unused for this long to count as one
-#  reap: false # true: the daemon removes orphans itself
 #  keep: [] # names that must be kept, such as ["psm_*"]
 
 # Each remedy prevents a failure. While one is off, shmguard records what it would have done.
@@ -47,7 +46,7 @@ guard:
 #  after: 2m
 
 #history: # how much of the record of incidents and peak usage to keep
-#  max_age: 30d
+#  max_age: 90d
 #  max_size: 64M
 
 #slurm:

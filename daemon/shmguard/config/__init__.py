@@ -29,6 +29,7 @@ _PASTED_CHARACTERS = (
 )
 _PASTED = re.compile(f"[{_PASTED_CHARACTERS}]")
 _WORD = re.compile(rf"[^\s\[\]{{}},'\"`{_PASTED_CHARACTERS}]+")
+_REAP_IS_GONE = "leaks.reap is gone. Delete it, and if it was true, set remedies.reclaim: true"
 
 T = TypeVar("T")
 
@@ -154,6 +155,8 @@ def _items(node: yaml.Node, known: Collection[str], prefix: str) -> Iterator[tup
         if not isinstance(key_node, yaml.ScalarNode):
             raise _BadNodeError(key_node, f"expected a key, one of: {', '.join(known)}")
         key = key_node.value[:80].strip().lower()
+        if prefix + key == "leaks.reap":
+            raise _BadNodeError(key_node, _REAP_IS_GONE)
         if key not in known and not (not prefix and key in SETTINGS):  # as in guard.mode: protect
             near = difflib.get_close_matches(
                 key, SETTINGS if "." in key and not prefix else known, 1
@@ -233,7 +236,6 @@ class Config:
     space_warning: float = _setting("space.warning", 0.8, _one(parse_fraction), "percentage")
     space_critical: float = _setting("space.critical", 0.95, _one(parse_fraction), "percentage")
     leak_min_age: float = _setting("leaks.min_age", 3600.0, _one(parse_duration), "duration")
-    leak_reap: bool = _setting("leaks.reap", False, _one(_boolean))
     leak_keep: tuple[str, ...] = _setting("leaks.keep", (), _many(_one(str)))
     grow: bool = _setting("remedies.grow", False, _one(_boolean))
     # Up to 1 it is a share of the workload's memory, and above that a size.
@@ -244,7 +246,7 @@ class Config:
     raise_limits: bool = _setting("remedies.raise_limits", False, _one(_boolean))
     remedies_exclude: tuple[str, ...] = _setting("remedies.exclude", (), _many(_one(str)))
     stuck_after: float = _setting("stuck_exit.after", 120.0, _one(parse_duration), "duration")
-    history_max_age: float = _setting("history.max_age", 30 * 86400.0, _one(_interval), "duration")
+    history_max_age: float = _setting("history.max_age", 90 * 86400.0, _one(_interval), "duration")
     history_max_size: int = _setting("history.max_size", 64 * 2**20, _one(_history_size), "size")
     slurm_notify: bool = _setting("slurm.notify", False, _one(_boolean))
     pod_events: bool = _setting("kubernetes.events", False, _one(_boolean))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 from shmguard import config
@@ -29,11 +30,20 @@ def content(settings: config.Config, config_file: Path | None) -> str:
     return header + note + to_yaml(settings, only=settings.origins)
 
 
+def _migrated(saved: bytes) -> list[bytes]:
+    """As files to be read in turn. Release 0.2.0 stored every key, leaks.reap too."""
+    if not (reap := re.search(rb"(\nleaks:\n  min_age: .*\n)  reap: (true|false)\n", saved)):
+        return [saved]
+    # That was its default, which must not pass for something that the site has set.
+    saved = saved.replace(reap[0], reap[1]).replace(b"history:\n  max_age: 30d\n", b"history:\n")
+    return [saved, b"remedies.reclaim: true"] if reap[2] == b"true" else [saved]
+
+
 def load(state_dir: Path, config_file: Path | None) -> config.Config | None:
     copy = path(state_dir, config_file)
     try:
-        saved = copy.read_bytes()
-        return config.parse(saved, copy) if saved else None  # empty is damaged, not defaults
+        saved = copy.read_bytes()  # if it is empty it is damaged, and does not mean the defaults
+        return config.combine((copy, part) for part in _migrated(saved)) if saved else None
     except (OSError, ShmguardError):
         return None
 

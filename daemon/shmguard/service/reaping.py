@@ -1,4 +1,4 @@
-"""The daemon's reaps: those that a command asks for, `leaks.reap` and `remedies.reclaim`."""
+"""The daemon's reaps: those that a command asks for, and those of `remedies.reclaim`."""
 
 import contextlib
 import os
@@ -8,24 +8,17 @@ import trio
 
 from shmguard.act import aside, sweep
 from shmguard.commands import reap
-from shmguard.model.census import Census
 from shmguard.model.order import Order
-from shmguard.model.records import MountId, State
+from shmguard.model.records import MountId
 from shmguard.policy.exposure import is_purgeable
 from shmguard.service.census import Censuses
-from shmguard.service.duties import Alarm, in_thread, stopwatch
+from shmguard.service.duties import in_thread
 from shmguard.service.node import Node
-
-_LEAKS_SHARE = 0.05  # of a core
-
-
-def _has_orphans(census: Census) -> bool:
-    return bool(census.orphaned_ipc) or any(one.state is State.ORPHANED for one in census.summary)
 
 
 class Reaping:
     def __init__(self, node: Node, censuses: Censuses) -> None:
-        self._node, self._view, self._censuses = node, node.view, censuses
+        self._node, self._censuses = node, censuses
         self._whole_mounts = trio.Lock()  # one such reap at a time, for their memory's sake
         self.restored = trio.Event()
 
@@ -62,18 +55,3 @@ class Reaping:
         if report.overstaying or report.removed:
             censuses.note_change()
         return report
-
-    async def reap_leaks(self) -> None:
-        view, counted = self._view, Alarm(self._node.counted)
-        while True:
-            census = view.census if view.config.leak_reap else None
-            if (
-                census
-                and census.complete
-                and _has_orphans(census)
-                and await in_thread(self._node.lock.holds)
-            ):
-                cost = stopwatch()
-                await self.reap(Order(apply=True), None, "the daemon (leaks.reap)", sysv=True)
-                await trio.sleep(cost() / _LEAKS_SHARE)  # any user can have a census taken
-            await counted.wait()

@@ -46,8 +46,10 @@ def test_nothing_said_is_the_default(load, content):
 
 
 def test_a_file_as_people_save_it(load):
-    messy = "\ufeffGuard:\r\n  Mode: PROTECT\r\n  sweep_after: 1H 30 min\r\nleaks: {reap: Yes}\r\n"
-    assert load(messy) == config.Config(guard_mode="protect", sweep_after=5400, leak_reap=True)
+    messy = (
+        "\ufeffGuard:\r\n  Mode: PROTECT\r\n  sweep_after: 1H 30 min\r\nslurm: {notify: Yes}\r\n"
+    )
+    assert load(messy) == config.Config(guard_mode="protect", sweep_after=5400, slurm_notify=True)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,9 @@ def test_a_file_as_people_save_it(load):
         ("space: {warning: 99%}", "space.warning: expected at most space.critical"),
         ("remedies:\n  exclude:\n  - !ml/*", "expected quotes around '!ml/*'"),
         ("leaks: {keep: psm_*}", "leaks.keep: expected a list"),
-        ("leaks: {reap: true}\nleaks: {reap: false}", "line 2: leaks is given twice"),
+        ("leaks: {min_age: 1h}\nleaks: {min_age: 2h}", "line 2: leaks is given twice"),
+        ("leaks:\n  Reap: false", "line 2: leaks.reap is gone. Delete it"),
+        ("leaks.reap: true", "set remedies.reclaim: true"),
         ("web: {listen_address: 10077}", "web.listen_address: expected HOST:PORT"),
         ("web: {tls_cert_file: a.crt}", "expected both web.tls_cert_file and web.tls_key_file"),
         ("families: [{name: a}]", "expected a name and a pattern"),

@@ -12,6 +12,7 @@ from shmguard.config import Config, accepted, writing
 from shmguard.errors import ShmguardError
 from shmguard.paths import DATA_DIR
 from shmguard.service.settings import ConfigFile
+from support.cache import CHECKOUT
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def said(result):
 
 def test_later_names_win_key_by_key(etc):
     etc(
-        "guard: {mode: protect, sweep_after: 1m}\nleaks: {reap: true}",
+        "guard: {mode: protect, sweep_after: 1m}\nleaks: {min_age: 1s}",
         {
             "9-last.YML": "guard.sweep_after: 4m",
             "20-b.yaml": "\ufeffGuard:\r\n  sweep_after: 3m\r\nleaks:\r\n",
@@ -48,7 +49,7 @@ def test_later_names_win_key_by_key(etc):
             "30-empty.yaml": "",
         },
     )
-    expected = Config(guard_mode="protect", sweep_after=240, leak_reap=True, census_interval=5)
+    expected = Config(guard_mode="protect", sweep_after=240, leak_min_age=1, census_interval=5)
     assert config.load(None) == config.load(config.DEFAULT_FILE) == expected
 
 
@@ -130,12 +131,12 @@ def test_a_broken_link_is_an_error(etc, link):
 
 @pytest.mark.privileged
 def test_another_users_directory_beside_the_file_is_refused(etc):
-    etc("", {"a.yaml": "leaks.reap: true"})
+    etc("", {"a.yaml": "remedies.reclaim: true"})
     os.chown("config.d", 1500, 1500)
     with pytest.raises(ShmguardError, match=r"config\.d belongs to uid 1500"):
         config.load(None)
     os.chown("config.yaml", 1500, 1500)
-    assert config.load(None).leak_reap
+    assert config.load(None).reclaim
 
 
 def test_the_command_says_where_each_value_is_from(etc, tmp_path):
@@ -194,8 +195,45 @@ def test_the_saved_copy_holds_the_drop_ins_and_stands_in_for_a_bad_one(etc, star
     assert "a.yaml, line 1" in why
 
 
+def as_release_0_2_0_stored(content):
+    Path("state").mkdir()
+    accepted.path(Path("state"), None).write_text(content)
+
+
+@pytest.mark.parametrize(
+    ("reap", "reclaim", "reclaims"),
+    [("true", "false", True), ("false", "true", True), ("false", "false", False)],
+)
+def test_an_upgraded_daemon_starts_on_the_old_copy_if_leaks_reap_is_still_set(
+    etc, start, reap, reclaim, reclaims
+):
+    stored = (CHECKOUT / "tests/data/accepted-config-0.2.0.yaml").read_text()
+    stored = stored.replace("reap: true", f"reap: {reap}", 1)
+    as_release_0_2_0_stored(stored.replace("reclaim: false", f"reclaim: {reclaim}"))
+    etc(f"leaks.reap: {reap}")
+    same = f"""
+        guard.mode: protect
+        leaks: {{min_age: 90m, keep: ["psm_*", "yes"]}}
+        remedies: {{grow: true, grow_limit: 8G, exclude: ["*", "!ml/*"], reclaim: {reclaims}}}
+        families: [{{name: cache, pattern: 'fc_(?P<pid>\\d+)', reap: true}}]
+    """
+    for _ in range(2):
+        settings, why = start()
+        assert settings == config.parse(same.encode(), Path("same"))
+        assert "leaks.reap is gone" in why
+
+
+@pytest.mark.parametrize(("max_age", "is_missed"), [("30d", False), ("7d", True)])
+def test_an_old_default_does_not_pass_for_a_file_that_has_vanished(etc, start, max_age, is_missed):
+    as_release_0_2_0_stored(
+        "# That file itself set nothing.\nleaks:\n  min_age: 1h\n  reap: false\n  keep: []\n"
+        f"history:\n  max_age: {max_age}\n  max_size: 64M\n"
+    )
+    assert ("is missing" in start()[1]) == is_missed
+
+
 def test_drop_ins_do_not_hide_that_the_main_file_has_vanished(etc, start):
-    etc("guard.mode: protect", {"a.yaml": "leaks.reap: true"})
+    etc("guard.mode: protect", {"a.yaml": "remedies.reclaim: true"})
     good, _ = start()
     config.DEFAULT_FILE.unlink()
     for _ in range(2):
