@@ -1,6 +1,8 @@
 import csv
 import socket
 import sys
+import time
+from datetime import date, timedelta
 from pathlib import Path
 
 import click
@@ -93,7 +95,19 @@ def _write_csv(found: Json) -> None:
         )
 
 
+def _month(words: str) -> tuple[float, float]:
+    """Its start and end, in local time."""
+    if words.lower() == "last":
+        words = f"{date(*time.localtime(clock.wall())[:2], 1) - timedelta(days=1):%Y-%m}"
+    try:
+        first = date.fromisoformat(f"{words}-01")
+        return text.epoch(str(first)), text.epoch(f"{first + timedelta(days=31):%Y-%m}-01")
+    except (ValueError, OverflowError):
+        raise ValueError("last, or a month such as 2026-03") from None
+
+
 @click.command("report")
+@click.option("--month", type=options.Parsed("month", _month), help="last, or such as 2026-03.")
 @click.option("--since", type=options.MOMENT, help="A duration such as 7d, or a date and time.")
 @click.option("--until", type=options.MOMENT, help="The same, for the period's end. [default: now]")
 @click.option(
@@ -103,6 +117,7 @@ def _write_csv(found: Json) -> None:
 @options.state_dir
 @options.as_json
 def command(
+    month: tuple[float, float] | None,
     since: float | None,
     until: float | None,
     by: str | None,
@@ -118,10 +133,13 @@ def command(
     \b
     Examples:
       sudo shmguard report --since 30d --by account
-      sudo shmguard report --since 2026-03-01 --until 2026-04-01 --by user --csv
+      sudo shmguard report --month last --by user --csv
     """
     if as_csv and as_json:
         raise click.UsageError("give only one of --csv and --json")
+    if month and (since or until):
+        raise click.UsageError("--month takes the place of --since and --until")
+    since, until = month or (since, until)
     if since and since > (until or clock.wall()):
         raise click.UsageError("--since must be before the period's end")
     request: Json = {"since": since, "until": until, "by": by}
