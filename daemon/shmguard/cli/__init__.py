@@ -16,29 +16,15 @@ from shmguard.cli import options
 from shmguard.errors import ShmguardError
 from shmguard.publish.protocol import MismatchError
 
-COMMANDS = (
-    "status",
-    "ls",
-    "top",
-    "explain",
-    "check",
-    "events",
-    "trace",
-    "peaks",
-    "report",
-    "reap",
-    "notify",
-    "drain",
-    "resume",
-    "fix",
-    "guard",
-    "sweeps",
-    "config",
-    "reload",
-    "run",
-    "install",
-    "uninstall",
-)
+GROUPS = {
+    "Everyday commands": ("status", "top", "explain", "events", "report", "check"),
+    "A closer look": ("ls", "peaks", "trace", "sweeps"),
+    "Changing the node": ("reap", "fix", "guard"),
+    "Setting up": ("config", "reload", "run", "install", "uninstall"),
+    "For Slurm's hooks": ("notify", "drain", "resume"),
+}
+COMMANDS = tuple(name for names in GROUPS.values() for name in names)
+_EXITS = "It exits with 1 if it fails, with 2 on wrong usage, and with 130 on Ctrl-C."
 _MODULES = {"resume": "drain", "reload": "config", "uninstall": "install"}  # if not their own
 
 
@@ -47,6 +33,8 @@ def _load(name: str) -> click.Command:
     members = vars(import_module(f"shmguard.cli.{_MODULES.get(name, name)}")).values()
     (command,) = (one for one in members if isinstance(one, click.Command) and one.name == name)
     options.add_common(command)
+    command.short_help = str(command.help).partition("\n")[0]  # click's own would be cut off
+    command.epilog = command.epilog or _EXITS
     return command
 
 
@@ -69,6 +57,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _load(cmd_name) if cmd_name in COMMANDS else None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(n.ljust(width), str(_load(n).short_help)) for n in names])
+
     def invoke(self, ctx: click.Context) -> None:
         try:
             super().invoke(ctx)
@@ -83,11 +77,14 @@ class _Commands(click.Group):
 def shmguard() -> None:
     """Keeps running jobs' shared memory safe, and names whoever removes or hoards it.
 
+    `shmguard COMMAND --help` explains a command. Root sees everything. Any other user sees the
+    node's totals, and only the segments and incidents that are theirs.
+
     \b
     Examples:
       shmguard status                  how full each /dev/shm is, and who uses it
       shmguard explain --file job.log  from a job's error to its cause
-      shmguard check --need 8G         is this node fit for a job?
+      shmguard report --month last     what shared memory cost
       eval "$(_SHMGUARD_COMPLETE=bash_source shmguard)"   completion (or zsh_, fish_)
     """
 

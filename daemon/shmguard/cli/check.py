@@ -16,6 +16,7 @@ from shmguard.publish.protocol import MismatchError
 from shmguard.watch.named import checked_paths
 
 _UNKNOWN = 3  # to Nagios and node-problem-detector alike
+_EXITS = "It exits with 0 if all is well, and with 3 if the check itself fails or is misused."
 _NPD_BYTES = 80
 _DAEMON_SECONDS = 0.3
 _CENSUS_SECONDS = 4.0
@@ -91,26 +92,29 @@ def _text(result: Json, worst: Severity) -> int:
 _FORMATS = {"text": _text, "nagios": _nagios, "npd": _npd}
 
 
-@click.command("check", cls=_Check)
+@click.command("check", cls=_Check, epilog=_EXITS)
 @options.paths
-@click.option("--need", type=options.SIZE, help="Fail unless this much is free.")
-@click.option("--lasting", is_flag=True, help="Fail only on what will not pass by itself.")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(list(_FORMATS), case_sensitive=False),
-    default="text",
-    help="The output and exit codes to use.",
-)
+@click.option("--need", type=options.SIZE, help="Fail unless this much is free, such as 8G.")
+@click.option("--lasting", is_flag=True, help="Look again after 5 s, and pass a job's burst.")
+@click.option("--format", "style", type=options.one_of(_FORMATS), default="text", help="See above.")
 @options.as_json
 def command(
     paths: tuple[str, ...], need: int | None, lasting: bool, style: str, as_json: bool
 ) -> None:
-    """Tell whether this node, or this container, is fit for a job.
+    """Tell whether this node or container is fit for a job.
 
-    It exits with 1 on a critical finding, else 0, also with --format npd (Node Problem Detector).
-    With --format nagios it exits with 0, 1 for a warning, or 2 for critical. In every format, 3
-    means that the check itself failed.
+    It checks the /dev/shm that it runs in: its type, mode and free space, a trial allocation,
+    and SysV limits. It also looks for orphans and stuck exits.
+
+    A finding is critical if a job would fail now: the mount is unusable or past space.critical,
+    less is free than --need, or a SysV limit is reached. That logouts delete shared memory is
+    only a warning, so that one setting cannot drain a whole fleet.
+
+    \b
+    --format  Exits for a warning  If critical  Prints
+    text      0                    1            each finding and its fix
+    nagios    1                    2            a status line, then those
+    npd       0                    1            a line for Node Problem Detector
 
     \b
     Examples:

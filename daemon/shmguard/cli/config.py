@@ -28,10 +28,13 @@ from shmguard.errors import ShmguardError
 def command(candidate: Path | None, place: Path | None, as_json: bool) -> None:
     """Check the configuration, and show every setting.
 
-    It reads the file and config.d/*.yaml beside it, and checks the TLS files too. Before the
-    default file, it reads the installed.yaml that a first install wrote. The output is a
-    valid configuration file. A comment says where each value is from; one with none is a default.
-    With --json, durations are in seconds, sizes in bytes, and percentages are fractions.
+    It reads installed.yaml, config.yaml and config.d/*.yaml in /etc/shmguard, in that order, and
+    checks the TLS files. It exits with 1 if one is bad. With --config it reads that file, and
+    the config.d beside it.
+
+    The output is a valid configuration file. A comment says where each value is from, and one
+    with none is a default. In --json, durations are in seconds, sizes in bytes, and percentages
+    are fractions.
 
     \b
     Examples:
@@ -62,10 +65,10 @@ def command(candidate: Path | None, place: Path | None, as_json: bool) -> None:
 
 @click.command("reload")
 def reload_command() -> None:
-    """Have the daemon read its configuration file again.
+    """Have the daemon read its configuration again.
 
-    If the file is bad, this prints why and exits with 1, and the daemon keeps its old settings.
-    `systemctl reload shmguard` runs this command.
+    If a file is bad, this prints why and exits with 1, and the daemon keeps its old settings.
+    A new web.listen_address takes a restart. `systemctl reload shmguard` runs this command.
 
     \b
     Example:

@@ -39,19 +39,19 @@ def _dump_with_names(found: Iterable[tuple[Json, events.Names]]) -> None:
 
 
 @click.command("events")
-@click.option("--since", type=options.MOMENT, help="A duration such as 2h, or a date and time.")
+@options.since
 @click.option(
     "--kind",
     "kinds",
     multiple=True,
     metavar="KIND",
-    type=click.Choice([kind.value for kind in Kind], case_sensitive=False),
-    help="Only this kind, such as ipc_purge. Repeatable.",
+    type=options.one_of(Kind),
+    help=f"Only this kind. Repeatable. One of: {', '.join(Kind)}.",
 )
 @click.option("--user", type=options.USER, help="Only those that affected this user.")
 @options.workload("Only those that affected this workload.")
 @click.option("--names", is_flag=True, help="List all the segments of each incident.")
-@click.option("--follow", "-f", is_flag=True, help="Wait for new ones. JSON is then one a line.")
+@click.option("--follow", "-f", is_flag=True, help="Wait for new ones. JSON is one a line.")
 @options.state_dir
 @options.as_json
 def command(
@@ -64,10 +64,14 @@ def command(
     state_dir: Path | None,
     as_json: bool,
 ) -> None:
-    """Show past incidents, oldest first.
+    """Show past incidents and changes, oldest first.
 
     Root sees the latest 10,000, and any other user the latest 500 of their own. If no daemon
-    runs, it reads the history from disk. Only root can read the service's.
+    runs, it reads the history from disk, which for the service's takes root.
+
+    A change that shmguard made is shown once, as its result. One with no result is marked
+    "Under way" or "Interrupted". --json has both records of a change, its start and its result,
+    with the same `change` id. --kind change_started lists the starts.
 
     \b
     Examples:

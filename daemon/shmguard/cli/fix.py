@@ -13,21 +13,28 @@ _LABELS = {"planned": "Would do", "done": "Done", "refused": "Will not do", "fai
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice(fix.REPAIRS, case_sensitive=False),
+    type=options.one_of(fix.REPAIRS),
     help="Make only this repair. Repeatable.",
 )
 @options.paths
-@click.option("--size", type=options.SIZE, help="Resize the mount to this.")
+@click.option("--size", type=options.SIZE, help="Resize the mount to this, such as 256G.")
 @options.apply
 @options.as_json
 def command(
     only: tuple[str, ...], paths: tuple[str, ...], size: int | None, apply: bool, as_json: bool
 ) -> None:
-    """Repair /dev/shm's mode or size, or turn RemoveIPC off for good.
+    """Repair a mount's mode or size, or turn RemoveIPC off.
 
-    It changes only what --only or --size names. With neither, it repairs the mode, and says
-    so if logind purges. Once RemoveIPC is off for good, nothing cleans up after a
-    logout. It exits with 1 if --apply leaves a listed repair unmade.
+    It changes only what --only or --size names. With neither, it repairs the mode, and says so
+    if logouts delete shared memory. --apply needs root, and exits with 1 if a repair is not made.
+
+    \b
+    mode       sets the mount's mode to 1777, until it is next mounted
+    size       resizes it to --size, until it is next mounted
+    removeipc  stops logind's deletions at logout, also after a reboot
+
+    To keep a size over a reboot, put it in /etc/fstab. After removeipc nothing cleans up at a
+    logout, not the guard either. To resize a container's mount takes Linux 5.2.
 
     \b
     Examples:

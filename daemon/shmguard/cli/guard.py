@@ -31,8 +31,9 @@ def command(action: str, force: bool, as_json: bool) -> None:
 
     The guard stops a logout from deleting a job's shared memory.
 
-    `on` and `off` override guard.mode until reboot, and `auto` ends the override. `off` also
-    cancels the pending sweeps: the cleanups after a logout that the guard has postponed.
+    `on` and `off` override guard.mode until reboot, and `auto` ends the override. They need root.
+    `off` is refused while a running job needs the guard. It also cancels the pending sweeps: the
+    cleanups after a logout that the guard has postponed.
 
     \b
     Examples:

@@ -45,9 +45,10 @@ def _dump(segments: Spool) -> None:
 @options.paths
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool) -> None:
-    """List segments, the unlinked ones too, largest first.
+    """List the segments, largest first.
 
-    Root sees all of them, and any other user only their own.
+    That includes those which were deleted and still take memory. `shmguard status` explains the
+    states. Root sees all segments, and any other user their own.
 
     \b
     Examples:

@@ -9,10 +9,11 @@ from shmguard.commands.client import need_daemon
 @click.command("notify")
 @click.option("--task", is_flag=True, help="From the TaskEpilog: only print this job's notices.")
 def command(task: bool) -> None:
-    """Tell a Slurm job's owner of its incidents, from the epilog.
+    """Tell a job's owner of its incidents, from the epilog.
 
     The cause and the fix go to the end of the job's error output, written as the job's user, and
     one line to its AdminComment. For a job with no incident, Slurm is not called at all.
+    It needs the daemon, and root unless you give --task.
 
     \b
     Example, in Slurm's Epilog:

@@ -2,7 +2,7 @@
 
 import pwd
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,6 +49,10 @@ MOMENT = Parsed("when", _moment)
 FILE = click.Path(path_type=Path, readable=False)
 
 
+def one_of(choices: Iterable[str]) -> Any:
+    return click.Choice(list(map(str, choices)), case_sensitive=False)
+
+
 def _remember(context: click.Context, option: click.Parameter, path: Path | None) -> None:
     context.meta[str(option.name)] = path
 
@@ -76,13 +80,16 @@ paths = click.option(
     "paths",
     multiple=True,
     metavar="DIR",
-    help="Only this directory. A container's is /proc/PID/root/dev/shm. Repeatable.",
+    help="Only this directory. A container's or job's own is /proc/PID/root/dev/shm. Repeatable.",
 )
 state_dir = click.option(
     "--state-dir",
     type=FILE,
     metavar="DIR",
     help="Where the history is, if no daemon runs. [default: the service's, and your own]",
+)
+since = click.option(
+    "--since", type=MOMENT, help="A duration such as 12h, or a local date and time."
 )
 apply = click.option("--apply", is_flag=True, help="Make the changes. The default is a dry run.")
 

@@ -40,12 +40,14 @@ def _demand(peak: Json) -> tuple[int, int, bool]:
 
 
 @click.command("peaks")
-@click.option("--since", type=options.MOMENT, help="A duration such as 7d, or a date and time.")
+@options.since
 @options.as_json
 def command(since: float | None, as_json: bool) -> None:
-    """Show peak usage by mount and workload, and a size that fits.
+    """Show each job's peak usage, and a size that fits.
 
-    A mount's size is a ceiling, and costs no memory until it is used.
+    It lists the highest hour of each mount and of each workload on it, from the latest 10,000
+    hourly peaks. For a Slurm job it also says what to give --mem. A mount's size is a ceiling,
+    and costs no memory until it is used. It needs the daemon.
 
     \b
     Example:

@@ -39,11 +39,11 @@ def _show(report: Json, workload: str | None, noun: str) -> None:
 @click.command("reap")
 @options.paths
 @click.option("--user", type=options.USER, help="Only this user's.")
-@options.workload("Only this finished workload's leftovers, without waiting for leaks.min_age.")
+@options.workload("Only what this ended job left, without waiting for leaks.min_age.")
 @click.option(
     "--force",
     is_flag=True,
-    help="With --workload: treat the job as ended even if it has processes.",
+    help="With --workload: treat the job as ended even if it has processes. What they hold stays.",
 )
 @click.option(
     "--now",
@@ -55,7 +55,9 @@ def _show(report: Json, workload: str | None, noun: str) -> None:
     is_flag=True,
     help="With --workload: also the user's data that this job made and no other has opened.",
 )
-@click.option("--min-age", type=options.DURATION, help="Overrides leaks.min_age.")
+@click.option(
+    "--min-age", type=options.DURATION, help="Overrides leaks.min_age. With 0, nothing waits."
+)
 @options.apply
 @options.as_json
 def command(
@@ -69,10 +71,15 @@ def command(
     apply: bool,
     as_json: bool,
 ) -> None:
-    """Remove what finished jobs have left behind.
+    """List or delete what ended jobs have left behind.
 
-    An orphan is a library's segment whose job has ended, that nobody holds, and that has been
-    unused for leaks.min_age (1h by default). A user's own data is never one.
+    It takes orphans. An orphan is a library's segment whose job has ended, and that has been
+    unused for leaks.min_age (1h by default). What is open, or matches leaks.keep, always stays.
+    So does a user's own data, unless you give --own-files.
+
+    It needs root. --workload needs a daemon with fanotify that ran while the job did, and is
+    refused while the job has a process, except with --now or --force. --path leaves out SysV
+    segments. It exits with 0 even if a segment had to stay: in --json, kept_because says why.
 
     \b
     Examples:

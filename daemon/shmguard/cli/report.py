@@ -107,13 +107,11 @@ def _month(words: str) -> tuple[float, float]:
 
 
 @click.command("report")
-@click.option("--month", type=options.Parsed("month", _month), help="last, or such as 2026-03.")
-@click.option("--since", type=options.MOMENT, help="A duration such as 7d, or a date and time.")
+@click.option("--month", type=options.Parsed("month", _month), help="Such as 2026-03, or last.")
+@options.since
 @click.option("--until", type=options.MOMENT, help="The same, for the period's end. [default: now]")
-@click.option(
-    "--by", type=click.Choice(list(report.GROUPS), case_sensitive=False), help="Add a row for each."
-)
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--by", type=options.one_of(report.GROUPS), help="Add a row for each.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV. Each row names its node.")
 @options.state_dir
 @options.as_json
 def command(
@@ -125,10 +123,19 @@ def command(
     state_dir: Path | None,
     as_json: bool,
 ) -> None:
-    """Show the jobs and GPU-hours that shared memory cost, and those saved.
+    """Show the jobs and GPU-hours lost and saved.
 
-    The period is 30 days unless you set it. Root sees all jobs of this node, and any other user
-    their own. If no daemon runs, it reads the history from disk.
+    It covers this node, for the last 30 days unless you set a period. The node keeps 90 days, or
+    what history.max_age says. Root sees all jobs, and any other user their own. If no daemon
+    runs, it reads the history from disk, which takes root.
+
+    \b
+    Lost         failed soon after a fault of shared memory hit it
+    Saved        needed what the guard or a remedy had kept for it
+    Preventable  lost, and a setting that is off would have saved it
+    Exposed      met a fault, with no evidence that it was lost or saved
+
+    A job can change the account that it shows, so do not bill by it.
 
     \b
     Examples:

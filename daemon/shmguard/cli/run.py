@@ -28,13 +28,13 @@ from shmguard.watch.named import checked_paths
 )
 @click.option(
     "--backend",
-    type=click.Choice(["auto", "fanotify", "inotify"], case_sensitive=False),
+    type=options.one_of(["auto", "fanotify", "inotify"]),
     default="auto",
     help="The source of file events. Only fanotify sees who removes a segment.",
 )
 @click.option(
     "--log-format",
-    type=click.Choice(["text", "json", "journal"], case_sensitive=False),
+    type=options.one_of(["text", "json", "journal"]),
     default="text",
     help="json writes one object a line to standard output.",
 )
@@ -47,7 +47,8 @@ def command(
 ) -> None:
     """Run the daemon in the foreground.
 
-    With no configuration it only observes. SIGHUP or `shmguard reload` reloads the configuration.
+    With no configuration it only observes. Without root it cannot see what other users hold.
+    SIGHUP or `shmguard reload` reloads the configuration.
 
     \b
     Examples:

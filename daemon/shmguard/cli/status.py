@@ -98,7 +98,11 @@ def _show(status: Json, asked_at: float) -> None:
 @options.paths
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool) -> None:
-    """Show each mount's bytes by state, the top owners and the guard.
+    """Show how full each /dev/shm is, and who uses it.
+
+    It also shows what ended jobs have left, the guard, active problems, and what shmguard cannot
+    see. If no daemon runs, it looks at the node itself, and cannot know who made a segment.
+    It exits with 0 whatever it finds: `check` is for scripts.
 
     \b
     Examples:

@@ -29,10 +29,10 @@ def _show(sweep: Json, wait: str) -> None:
 @click.option("--user", type=options.USER, help="Only this user's.")
 @options.as_json
 def command(user: int | None, as_json: bool) -> None:
-    """Show what the guard will remove for users who have logged out.
+    """Show what the guard will delete after users' logouts.
 
     The guard keeps logind from deleting a user's files at logout. It deletes them itself once the
-    user has had no process for guard.sweep_after. This command changes nothing.
+    user has had no process for guard.sweep_after. This command changes nothing, and needs root.
 
     \b
     Example:

@@ -25,14 +25,18 @@ def _interval(words: str) -> float:
     type=options.Parsed("duration", _interval),
     default="2s",
     show_default=True,
-    help="The time between refreshes.",
+    help="The time between refreshes, from 0.1s to 1h.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one snapshot as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print one snapshot as JSON, and exit.")
 def command(interval: float, as_json: bool) -> None:
-    """Watch mounts, workloads, processes and incidents, live.
+    """Watch mounts, jobs and incidents, live.
 
-    It needs the daemon. q quits, and r counts again which process holds what. If the output is
-    not a terminal, it prints one plain screen and exits.
+    It needs the daemon. Usage and rates are live, but who holds what is as old as the first line
+    says. Press r to count that again, and q to quit. A larger terminal shows more.
+    If the daemon stops, the screen is marked STALE until it is back.
+
+    Into a pipe it prints one plain screen, 120 columns wide unless COLUMNS is set. NO_COLOR=1
+    turns colours off.
 
     \b
     Examples:

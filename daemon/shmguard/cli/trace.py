@@ -28,9 +28,10 @@ def _line(change: Json) -> str:
 @click.option("--user", type=options.USER, help="Only what this user does, or what is theirs.")
 @options.as_json
 def command(pid: int | None, user: int | None, as_json: bool) -> None:
-    """Show every create, unlink and rename as it happens.
+    """Show each create, unlink and rename as it happens.
 
-    A pid with a question mark is inferred. A reader that falls behind is told how much it missed.
+    It needs the daemon. A pid with a question mark is a guess. If you read too slowly, it says
+    how many changes you missed. With --json, it prints one object a line.
 
     \b
     Examples:
