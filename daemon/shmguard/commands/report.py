@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter, itemgetter
 
 from shmguard import clock, text
+from shmguard.act import guard
 from shmguard.config import Config
 from shmguard.linux.cgroups import NODE_MEMORY
 from shmguard.model.kinds import Remedy
 from shmguard.model.outcome import GUARD, STUCK, Fate, Outcome
 from shmguard.model.records import HOST, Json
 from shmguard.policy import peaks
-from shmguard.publish.history import History
+from shmguard.publish.history import History, Peak
 from shmguard.publish.report import peak
 from shmguard.watch.users import name_or_uid
 
@@ -25,13 +26,12 @@ _MOST_ROWS = 10_000
 _USUAL_SECONDS = 30 * 86400
 
 
-def _lines(config: Config, guard_override: str | None) -> dict[str, str]:
+def _lines(config: Config) -> dict[str, str]:
     """What turns on each of those that are off."""
     lines = {str(one): f"remedies.{one}: true" for one in Remedy if not getattr(config, one)}
-    if guard_override == "off":
-        return lines | {GUARD: "sudo shmguard guard on"}
-    is_on = guard_override == "on" or config.guard_mode == "protect"
-    return lines if is_on else lines | {GUARD: "guard.mode: protect"}
+    if not guard.is_wanted(config.guard_mode):
+        lines[GUARD] = "sudo shmguard guard on" if guard.override() else "guard.mode: protect"
+    return lines
 
 
 def _counted(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
@@ -80,14 +80,18 @@ def _totals(counted: Collection[Outcome], stuck: Collection[Outcome], lines: Jso
     }
 
 
+def judged(history: History, stored: Iterable[Peak], since: float, until: float) -> Iterator[Json]:
+    """Each with the ceiling that it met in that time, and the size that it calls for."""
+    first_hour = since // 3600 * 3600 - 60  # a peak is recorded a little after its incident
+    met = history.concerning(None, peaks.KINDS, first_hour, until, _MOST_ROWS)
+    return peaks.judge(list(map(peak, stored)), (one.incident for one in met), NODE_MEMORY)
+
+
 def _sizes(history: History, since: float, until: float, uid: int | None) -> list[Json]:
     """Of each of the host's mounts, and for root of the neediest private one that ran out."""
-    highest = [peak(one) for one in history.mount_peaks(since, until, _MOST_ROWS)]
-    first_hour = since // 3600 * 3600  # as for the peaks
-    met = history.concerning(None, peaks.KINDS, first_hour, until, _MOST_ROWS)
-    judged = peaks.judge(highest, (one.incident for one in met), NODE_MEMORY)
+    highest = judged(history, history.mount_peaks(since, until, _MOST_ROWS), since, until)
     found = {}
-    for one in sorted(judged, key=itemgetter("recommended_size_bytes", "bytes")):
+    for one in sorted(highest, key=itemgetter("recommended_size_bytes", "bytes")):
         is_hosts = one["scope"] == HOST
         if is_hosts or (uid is None and one["ceiling"] == "size"):
             same = "mount", "scope", "scope_name", "ceiling", "recommended_size_bytes"
@@ -96,11 +100,9 @@ def _sizes(history: History, since: float, until: float, uid: int | None) -> lis
     return sorted(found.values(), key=lambda one: one["scope"] != HOST)
 
 
-def make(
-    history: History, config: Config, request: Json, uid: int | None, guard: str | None = None
-) -> Json:
-    """With a uid, only of that user's jobs. `guard` is what `shmguard guard` has set by hand."""
-    until, by, lines = float(request["until"] or clock.wall()), request["by"], _lines(config, guard)
+def make(history: History, config: Config, request: Json, uid: int | None) -> Json:
+    """With a uid, only of that user's jobs."""
+    until, by, lines = float(request["until"] or clock.wall()), request["by"], _lines(config)
     since = until - _USUAL_SECONDS if request["since"] is None else float(request["since"])
     outcomes = history.outcomes(since, until, uid)
     counted, stuck = list(_counted(outcomes)), [one for one in outcomes if one.stuck_gpu_seconds]

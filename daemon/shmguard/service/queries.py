@@ -12,18 +12,18 @@ import trio
 
 from shmguard import clock, text
 from shmguard.commands.events import MOST_EVENTS, Listing, Selection, is_on_record
+from shmguard.commands.report import judged
 from shmguard.commands.report import make as make_report
 from shmguard.config import accepted
 from shmguard.config.writing import to_yaml
 from shmguard.errors import ShmguardError
 from shmguard.explain import lookup
-from shmguard.linux.cgroups import NODE_MEMORY
 from shmguard.model import spelling
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.order import Order
 from shmguard.model.records import Json, MountId
-from shmguard.policy import exposure, notices, peaks
+from shmguard.policy import exposure, notices
 from shmguard.publish import report
 from shmguard.service.census import Censuses
 from shmguard.service.job_notices import JobNotices
@@ -128,18 +128,14 @@ class Queries:
         trio.from_thread.run(self._recorder.flush, _LONGEST_WAIT_SECONDS)
         history, since = self._recorder.history, float(request.get("since", 0))
         stored = history.peaks(since, MOST_EVENTS)
-        shown = [report.peak(p) for p in stored if not p.workload or report.may_see(viewer, p.uid)]
-        first_hour = stored[-1].hour if len(stored) == MOST_EVENTS else since // 3600 * 3600
-        met = history.concerning(None, peaks.KINDS, first_hour - 60, clock.wall(), MOST_EVENTS)
-        yield from peaks.judge(shown, (one.incident for one in met), NODE_MEMORY)
+        shown = [one for one in stored if not one.workload or report.may_see(viewer, one.uid)]
+        first_hour = stored[-1].hour if len(stored) == MOST_EVENTS else since
+        yield from judged(history, shown, first_hour, clock.wall())
 
     def _op_report(self, request: Json, viewer: int) -> Iterator[Json]:
         trio.from_thread.run(self._recent)
-        view = self._view
-        found = make_report(
-            self._recorder.history, view.config, request, viewer or None, view.guard.override
-        )
-        yield found | {"blind_spots": list(map(text.printable, view.all_blind_spots))}
+        found = make_report(self._recorder.history, self._view.config, request, viewer or None)
+        yield found | {"blind_spots": list(map(text.printable, self._view.all_blind_spots))}
 
     def _op_notices(self, request: Json, viewer: int) -> Iterator[Json]:
         if viewer != 0:
