@@ -5,7 +5,7 @@ import click
 
 from shmguard import text
 from shmguard.cli import options, output
-from shmguard.commands.node import Node
+from shmguard.commands import node
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.model.spelling import shown
 from shmguard.model.spool import Spool
@@ -56,7 +56,7 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
       sudo shmguard ls --json | jq '.[] | select(.state == "unlinked")'
     """
     asked_at = time.time()
-    segments, age = Node(options.config_file(), options.socket(), paths).segments()
+    segments, age = node.ls(options.config_file(), options.socket(), paths)
     if as_json:
         _dump(segments)
     else:

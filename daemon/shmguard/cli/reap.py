@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from shmguard import text
@@ -38,7 +40,7 @@ def _show(report: Json, workload: str | None, noun: str) -> None:
 
 @click.command("reap")
 @options.paths
-@click.option("--user", type=options.USER, help="Only this user's.")
+@click.option("--user", "uid", type=options.USER, help="Only this user's.")
 @options.workload("Only what this ended job left, without waiting for leaks.min_age.")
 @click.option(
     "--force",
@@ -60,17 +62,7 @@ def _show(report: Json, workload: str | None, noun: str) -> None:
 )
 @options.apply
 @options.as_json
-def command(
-    paths: tuple[str, ...],
-    user: int | None,
-    workload: str | None,
-    force: bool,
-    now: bool,
-    own_files: bool,
-    min_age: float | None,
-    apply: bool,
-    as_json: bool,
-) -> None:
+def command(paths: tuple[str, ...], as_json: bool, **asked: Any) -> None:
     """List or delete what ended jobs have left behind.
 
     It takes orphans. An orphan is a library's segment whose job has ended, and that has been
@@ -88,25 +80,26 @@ def command(
       sudo shmguard reap --workload slurm:4211 --own-files
       sudo shmguard reap --workload "slurm:$SLURM_JOB_ID" --apply
     """
-    config_file, socket = options.config_file(), options.socket()
-    if workload == "":  # an unset variable in an epilog must not widen the reap to everyone
+    order, config_file, socket = Order(**asked), options.config_file(), options.socket()
+    if order.workload == "":  # an unset variable in an epilog must not widen the reap to everyone
         raise click.BadParameter("expected a workload, such as slurm:4211", param_hint="--workload")
-    if (force or own_files) and not workload:
-        raise click.UsageError(f"{'--force' if force else '--own-files'} goes with --workload")
-    config, directories = load_settings(config_file, socket, deletes=apply), list[str]()
+    if (order.force or order.own_files) and not order.workload:
+        flag = "--force" if order.force else "--own-files"
+        raise click.UsageError(f"{flag} goes with --workload")
+    config, directories = load_settings(config_file, socket, deletes=order.apply), list[str]()
     if paths:
         from shmguard.watch.named import checked_paths  # an epilog need not pay for it
 
         directories = checked_paths(paths)
-    if min_age is None and config_file:
-        min_age = config.leak_min_age
-    force = force or ask_reap.is_own_epilog(workload)
-    order = Order(apply, user, workload, min_age, config.leak_keep, force, now, own_files=own_files)
+    if order.min_age is None and config_file:
+        order = order._replace(min_age=config.leak_min_age)
+    force = order.force or ask_reap.is_own_epilog(order.workload)
+    order = order._replace(keep=config.leak_keep, force=force)
     report = ask_reap.ask(socket, directories, config, order)
     for note in report["notes"]:
         output.note(note)
     if as_json:
         output.dump(report | {"orphans": list(report["orphans"])})
     else:
-        _show(report, workload, "path" if own_files else "orphan")
+        _show(report, order.workload, "path" if order.own_files else "orphan")
         output.leftovers(report["leftovers"])

@@ -5,7 +5,7 @@ import click
 
 from shmguard import text
 from shmguard.cli import options, output
-from shmguard.commands.node import Node
+from shmguard.commands import node
 from shmguard.model.records import Json, State
 from shmguard.model.spelling import shown
 from shmguard.policy.space import SOON_SECONDS
@@ -110,5 +110,5 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
       shmguard status --json | jq '.mounts[].bytes.orphaned'
     """
     asked_at = time.time()
-    status = Node(options.config_file(), options.socket(), paths).status()
+    status = node.status(options.config_file(), options.socket(), paths)
     output.dump(status) if as_json else _show(status, asked_at)

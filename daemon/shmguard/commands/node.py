@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shmguard.commands.client import FRESH_SECONDS, find_daemon, load_settings
+from shmguard.commands.client import FRESH_SECONDS, Client, find_daemon, load_settings
 from shmguard.model.records import Json
 from shmguard.model.spool import Spool
 from shmguard.watch.named import checked_paths
@@ -17,35 +17,31 @@ if TYPE_CHECKING:
     from shmguard.watch.view import View
 
 
-class Node:
-    def __init__(
-        self, config_file: Path | None, socket_path: Path | None, directories: Sequence[str]
-    ) -> None:
-        self.config = load_settings(config_file, socket_path)
-        self.directories = checked_paths(directories)
-        self.daemon = find_daemon(socket_path, self.directories)
+def _source(config_file: Path | None, socket: Path | None, paths: Sequence[str]) -> "Client | View":
+    config, directories = load_settings(config_file, socket), checked_paths(paths)
+    if daemon := find_daemon(socket, directories):
+        return daemon
+    from shmguard.commands import snapshot
 
-    def _look(self) -> "View":
-        from shmguard.commands import snapshot
+    view = snapshot.look(config, directories)
+    snapshot.survey(view, reap_ipc=not directories)
+    return view
 
-        view = snapshot.look(self.config, self.directories)
-        snapshot.survey(view, reap_ipc=not self.directories)
-        return view
 
-    def status(self, wait: float = FRESH_SECONDS) -> Json:
-        if self.daemon:
-            return dict(self.daemon.ask("status", wait=wait))
-        from shmguard.publish import report
+def status(config_file: Path | None, socket: Path | None, paths: Sequence[str]) -> Json:
+    if isinstance(source := _source(config_file, socket, paths), Client):
+        return dict(source.ask("status", wait=FRESH_SECONDS))
+    from shmguard.publish import report
 
-        return report.status(self._look(), os.geteuid())
+    return report.status(source, os.geteuid())
 
-    def segments(self, wait: float = FRESH_SECONDS) -> tuple[Spool, Json]:
-        """With their age."""
-        if not self.daemon:
-            from shmguard.publish import report
 
-            view = self._look()
-            return Spool(report.segments(view, os.geteuid())), report.age(view)
+def ls(config_file: Path | None, socket: Path | None, paths: Sequence[str]) -> tuple[Spool, Json]:
+    """The segments, and their age."""
+    if isinstance(source := _source(config_file, socket, paths), Client):
         # All are read before any is printed, as the daemon would not wait for a pager.
-        age = next(rows := self.daemon.stream("ls", wait=wait))
+        age = next(rows := source.stream("ls", wait=FRESH_SECONDS))
         return Spool(rows), age
+    from shmguard.publish import report
+
+    return Spool(report.segments(source, os.geteuid())), report.age(source)

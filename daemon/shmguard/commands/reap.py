@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,19 +18,15 @@ from shmguard.linux import leases
 from shmguard.model.census import Census
 from shmguard.model.deletion import Deletion, Outcome
 from shmguard.model.order import Order
-from shmguard.model.records import Json, Mount, Workload, label_json, workload_json
+from shmguard.model.records import Json, Mount, label_json, workload_json
 from shmguard.model.spool import Spool
 from shmguard.policy import notices, reap
 from shmguard.policy.notices import Notice
-from shmguard.watch import job_names, labels
+from shmguard.watch import labels
 from shmguard.watch.census import take_census
-from shmguard.watch.ledger import Ledger
 from shmguard.watch.mounts import MountFinder
-from shmguard.watch.opens import Opens
-from shmguard.watch.processes import Processes
-from shmguard.watch.sysv import IpcWatch
 
-_STAGE_SECONDS = 60.0
+STAGE_SECONDS = 60.0
 _TIMES_ONLY = (
     "No daemon watches these files, so only their times tell whether they are used. Reading a "
     "file may move none of them."
@@ -42,7 +38,6 @@ class Report:
     head: Json  # all of `reap --json` but the orphans
     orphans: Spool
     removed: int
-    overstaying: set[Workload] = field(default_factory=set)  # ended by force, but with processes
     own: list[tuple[str, int, Notice]] = field(default_factory=list)  # for a workload and its user
 
     def lines(self) -> Iterator[Json]:
@@ -65,9 +60,10 @@ def _row(deletion: Deletion, name: str, size: int, outcome: Outcome) -> Json:
     }
 
 
-def _run(
+def run(
     census: Census, config: Config, order: Order, trail: Trail, stopping: Callable[[], bool]
 ) -> Report:
+    """It blocks, and any number may run at once. Once `stopping` is true, no further file goes."""
     plan = reap.plan(census, config, order, clock.now_for_ages(reap.min_age(order, config)))
     rows, removed, freed = Spool(), 0, 0
     gone = defaultdict[Mount | None, set[str]](set)
@@ -100,52 +96,6 @@ def _run(
     return report
 
 
-def _passed_over(job: job_names.JobNames, census: Census) -> Iterator[str]:
-    count = 0
-    for device, inodes in job.of_unknown_maker.items():
-        is_held = census.holders.index().get(device, {}).__contains__
-        count += len(inodes) - sum(map(is_held, inodes))
-    if count:
-        segments = text.plural(count, "unused segment")
-        yield f"--workload passes over {segments} whose creator the daemon did not see."
-
-
-def in_daemon(
-    order: Order,
-    trail: Trail,
-    mounts: Sequence[Mount],
-    config: Config,
-    *,
-    ledger: Ledger,
-    ipc_watch: IpcWatch,
-    opens: Opens,
-    processes: Processes,
-    sysv: bool,
-    stopping: Callable[[], bool] = lambda: False,
-) -> Report:
-    """It blocks, and any number may run at once. Once `stopping` is true, no further file goes."""
-    job = job_names.find(order, mounts, ledger, config.families) if order.workload else None
-    census = take_census(
-        job.mounts if job else mounts,
-        config,
-        seconds=_STAGE_SECONDS,
-        entries={key: index.entries for key, index in dict(ledger.indexes).items()},
-        ipc_watch=ipc_watch,
-        opens=opens,
-        reap_ipc=sysv,
-        processes=processes if job else None,
-        only=job.names if job else None,
-        all_data=order.own_files,
-    )
-    report = _run(census, config, order, trail, stopping)
-    if job and not order.now:
-        report.head["notes"] += _passed_over(job, census)
-    if order.workload and order.apply and order.force:
-        lives = reap.lives_of(census, order.workload)
-        report.overstaying = set(filter(census.holders.table.members, lives))
-    return report
-
-
 def by_itself(directories: list[str], config: Config, order: Order) -> Report:
     if order.workload and (order.own_files or not order.now):
         where = f" for {text.listing(directories)}" if directories else ""
@@ -156,8 +106,8 @@ def by_itself(directories: list[str], config: Config, order: Order) -> Report:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         for mount in mounts:
             aside.restore(mount, trail)
-    census = take_census(mounts, config, seconds=_STAGE_SECONDS, reap_ipc=not directories)
+    census = take_census(mounts, config, seconds=STAGE_SECONDS, reap_ipc=not directories)
     labels.wait()
-    report = _run(census, config, order, trail, lambda: False)
+    report = run(census, config, order, trail, lambda: False)
     report.head["notes"] = [_TIMES_ONLY, *report.head["notes"]] if report.orphans else []
     return report

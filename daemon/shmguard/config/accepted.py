@@ -48,25 +48,18 @@ def load(state_dir: Path, config_file: Path | None) -> config.Config | None:
         return None
 
 
-def _needs_the_file(state_dir: Path) -> bool:
-    return _ONLY_DROP_INS.encode() not in path(state_dir, None).read_bytes()
-
-
 def load_current(
-    config_file: Path | None, *state_dirs: Path, contents: list[tuple[Path, bytes]] | None = None
+    config_file: Path | None, state_dir: Path, contents: list[tuple[Path, bytes]] | None = None
 ) -> config.Config:
     """The files themselves. One that has vanished is an error, or leaks.keep would go with it."""
     loaded = config.load(config_file) if contents is None else config.combine(contents)
-    if not config_file and not os.path.lexists(config.DEFAULT_FILE):
-        # What is left if the site sets nothing. A `grow: false` that vanished is a change from it.
-        installed = config.DEFAULT_FILE.with_name(INSTALLED)
-        bare = config.parse(dict(config.read(None)).get(installed, b""), installed)
-        for state_dir in state_dirs:
-            saved = load(state_dir, None)
-            was_set = saved and saved != bare
-            if was_set and (loaded.origins == bare.origins or _needs_the_file(state_dir)):
-                raise ShmguardError(
-                    f"{config.DEFAULT_FILE} is missing. "
-                    "To use the defaults, leave an empty file there"
-                )
+    if config_file or os.path.lexists(config.DEFAULT_FILE) or not (saved := load(state_dir, None)):
+        return loaded
+    # What is left if the site sets nothing. A `grow: false` that vanished is a change from it.
+    installed = config.DEFAULT_FILE.with_name(INSTALLED)
+    bare = config.parse(dict(config.read(None)).get(installed, b""), installed)
+    needs_the_file = _ONLY_DROP_INS.encode() not in path(state_dir, None).read_bytes()
+    if saved != bare and (loaded.origins == bare.origins or needs_the_file):
+        advice = "To use the defaults, leave an empty file there"
+        raise ShmguardError(f"{config.DEFAULT_FILE} is missing. {advice}")
     return loaded
