@@ -10,7 +10,7 @@ from shmguard import text
 from shmguard.act import files, guard
 from shmguard.act.audit import Intent, Trail
 from shmguard.errors import ShmguardError
-from shmguard.linux import libc, tree
+from shmguard.linux import fstab, libc, tree
 from shmguard.logind.bus import NO_ANSWER, ask_logind
 from shmguard.logind.config import read_config
 from shmguard.model.incident import Incident
@@ -27,7 +27,7 @@ _NO_CLEANING = (
     "From then on nothing cleans up after users, not the guard either. Set remedies.reclaim: true, "
     "or run `shmguard reap --apply` from an epilog."
 )
-_UNTIL_REBOOT = "This lasts until reboot. To keep it, put {} in the mount's line in /etc/fstab."
+_UNTIL_REBOOT = "This lasts until reboot."
 _UNTIL_IT_ENDS = "This lasts until the container or job ends."
 
 
@@ -37,6 +37,7 @@ class Repair:
     note: str = ""
     apply: Callable[[], None] | None = None  # None: it cannot be made, and `note` says why
     mount: Mount | None = None
+    fstab_line: str = ""  # that makes it last. `note` leads up to it
 
 
 def _turn_off_for_good() -> None:
@@ -91,8 +92,19 @@ def _resize(mount: Mount, option: str) -> None:
         libc.resize_tmpfs(fd, option)
 
 
-def _how_long(mount: Mount, option: str) -> str:
-    return _UNTIL_REBOOT.format(option) if mount.scope == HOST else _UNTIL_IT_ENDS
+def _how_to_keep(mount: Mount, size: int) -> tuple[str, str]:
+    """A note, and the line that fstab lacks."""
+    if mount.scope != HOST:
+        evicts = " If it is an emptyDir, the kubelet evicts the pod once it passes sizeLimit."
+        return _UNTIL_IT_ENDS + evicts * mount.scope.startswith("pod:"), ""
+    sizes = fstab.sizes(mount.path)
+    if set(sizes) == {size}:
+        return f"{fstab.PATH} has that size, so it lasts over a reboot.", ""
+    others = " and ".join(text.size(one) for one in sizes if one not in (None, size))
+    warning = others and f" Warning: {fstab.PATH} has another size for it, {others}."
+    where = f"in place of what {fstab.PATH} has for it" if sizes else f"in {fstab.PATH}"
+    note = f"{_UNTIL_REBOOT}{warning} To keep the size, put this line {where}:"
+    return note, fstab.line(mount.path, size)
 
 
 def mount_repairs(facts: MountFacts, mode: bool, size: int | None) -> Iterator[Repair]:
@@ -106,7 +118,9 @@ def mount_repairs(facts: MountFacts, mode: bool, size: int | None) -> Iterator[R
         yield Repair(f"Change the mode of {mount}.", "The system's own mounts must not be 1777.")
     elif mode and not is_right_mode(mount, facts.mode):
         what = f"Change the mode of {mount} from {facts.mode:04o} to 1777."
-        yield Repair(what, _how_long(mount, "mode=1777"), partial(_set_mode, mount), mount)
+        keep = f"{_UNTIL_REBOOT} To keep it, put mode=1777 in the mount's line in {fstab.PATH}."
+        note = keep if mount.scope == HOST else _UNTIL_IT_ENDS
+        yield Repair(what, note, partial(_set_mode, mount), mount)
     if size is None:
         return
     if size < (page := os.sysconf("SC_PAGE_SIZE")):
@@ -123,11 +137,8 @@ def mount_repairs(facts: MountFacts, mode: bool, size: int | None) -> Iterator[R
     elif size <= space.used:
         yield Repair(what, f"It must be larger than the {text.size(space.used)} in use.")
     elif size != space.size:
-        option = f"size={size // 1024}k"
-        note = _how_long(mount, option)
-        if mount.scope.startswith("pod:"):
-            note += " If it is an emptyDir, the kubelet evicts the pod once it passes sizeLimit."
-        yield Repair(what, note, partial(_resize, mount, option), mount)
+        note, line = _how_to_keep(mount, size)
+        yield Repair(what, note, partial(_resize, mount, f"size={size // 1024}k"), mount, line)
 
 
 def make(repair: Repair, trail: Trail) -> None:
@@ -135,5 +146,5 @@ def make(repair: Repair, trail: Trail) -> None:
     what = repair.what[0].lower() + repair.what[1:].removesuffix(".")
     with trail.change(Intent("fix", what, repair.mount)) as finish:
         repair.apply()
-        message = f"shmguard fix: {repair.what}"
-        finish(Incident(Kind.FIXED, Severity.INFO, message, repair.note, mount=repair.mount))
+        message, advice = f"shmguard fix: {repair.what}", f"{repair.note} {repair.fstab_line}"
+        finish(Incident(Kind.FIXED, Severity.INFO, message, advice.strip(), mount=repair.mount))
