@@ -5,7 +5,8 @@ for a failure. All duties share one thread, and so need no locks among themselve
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from math import inf
@@ -52,6 +53,15 @@ def stopwatch() -> Callable[[], float]:
     """Gives the CPU spent since, by all threads. Time spent blocked costs nothing."""
     began, cpu = clock.now(), clock.cpu()
     return lambda: min(clock.now() - began, clock.cpu() - cpu, _DEAREST_SECONDS)
+
+
+@asynccontextmanager
+async def paced(budget: clock.Budget) -> AsyncIterator[None]:
+    """For work that users can cause. It spends the block's CPU, and rests while it is overdrawn."""
+    cost = stopwatch()
+    yield
+    budget.spend(cost())
+    await trio.sleep(budget.seconds_until())
 
 
 class Alarm:
@@ -109,6 +119,17 @@ async def in_thread(call: Callable[..., T], *arguments: object) -> T:
         )
     finally:
         health.in_thread_since = inf
+
+
+async def metered(budget: clock.Budget, call: Callable[..., T], *arguments: object) -> T:
+    """Like `in_thread`. It spends that thread's CPU alone, and not that of a census beside it."""
+
+    def timed() -> tuple[float, T, float]:
+        return clock.thread_cpu(), call(*arguments), clock.thread_cpu()
+
+    began, result, ended = await in_thread(timed)
+    budget.spend(ended - began)
+    return result
 
 
 def unsupervised() -> None:

@@ -9,7 +9,7 @@ import trio
 
 from shmguard import clock
 from shmguard.linux.execs import Execs
-from shmguard.service.duties import Alarm, in_thread, until_tick
+from shmguard.service.duties import Alarm, metered, until_tick
 from shmguard.watch.mounts import Found, MountFinder
 
 _GATHER_SECONDS = 0.025  # a node can run thousands of programs a second
@@ -37,8 +37,7 @@ class Mounts:
         is_told = True
         while True:
             if is_told or clock.now() >= finder.due or finder.has_changed():
-                found, cost = await in_thread(self._find)
-                budget.spend(cost)
+                found = await metered(budget, lambda: finder.find({*execs.read()} if execs else ()))
                 if found is not adopted:
                     self._adopt(adopted := found)
                 if finder.started:
@@ -58,8 +57,3 @@ class Mounts:
                 finder.tables.note_change()
                 if finder.finds_private and not execs:
                     start_expected_until = clock.now() + _START_SECONDS
-
-    def _find(self) -> tuple[Found, float]:
-        began = clock.thread_cpu()
-        found = self._finder.find(set(self._execs.read()) if self._execs else ())
-        return found, clock.thread_cpu() - began

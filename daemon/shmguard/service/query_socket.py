@@ -22,7 +22,7 @@ from shmguard.errors import ShmguardError
 from shmguard.model.records import Json
 from shmguard.publish import protocol
 from shmguard.service.clients import BACKLOG, Client, Server, receive
-from shmguard.service.duties import in_thread
+from shmguard.service.duties import metered
 
 MAX_REQUEST_BYTES = 64 * 1024
 
@@ -57,17 +57,15 @@ class _Reply:
         except Exception as error:  # not logged: any user could fill the journal that way
             yield {"error": f"the daemon cannot answer this request ({error!r})", **protocol.OURS}
 
-    def next_chunk(self) -> tuple[bytearray, float]:
-        """With the CPU that it took."""
-        began, chunk = clock.thread_cpu(), bytearray()
+    def next_chunk(self) -> bytearray:
+        chunk = bytearray()
         for message in self._messages:
             chunk += json.dumps(message).encode() + b"\n"
             self.is_paused = not message
             if self.is_paused or len(chunk) > _CHUNK_BYTES:
-                break
-        else:
-            self.is_over = True
-        return chunk, clock.thread_cpu() - began
+                return chunk
+        self.is_over = True
+        return chunk
 
 
 class QueryServer(Server):
@@ -106,8 +104,7 @@ class QueryServer(Server):
         with client.being_served():
             while line and not reply.is_over:
                 await trio.sleep(budget.seconds_until() if uid else 0)
-                chunk, cost = await in_thread(reply.next_chunk)
-                budget.spend(cost)
+                chunk = await metered(budget, reply.next_chunk)
                 with trio.fail_after(reply.patience):
                     await stream.send_all(chunk)
                 if reply.is_paused:
