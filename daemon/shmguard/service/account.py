@@ -1,11 +1,9 @@
 """Follows each job from its start to its end, and records what shared memory did to it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import inf
 from operator import itemgetter
-
-import trio
 
 from shmguard import clock, text
 from shmguard.linux import procfs
@@ -18,7 +16,8 @@ from shmguard.model.outcome import Fate, Outcome
 from shmguard.model.records import Ending, Mount, Process
 from shmguard.policy import outcomes as rules
 from shmguard.policy.outcomes import Force, Harm, Job, Shortage
-from shmguard.service.duties import Alarm, in_thread, stopwatch, until_tick
+from shmguard.service.census import Censuses
+from shmguard.service.duties import Alarm, in_thread, paced, until_tick
 from shmguard.service.node import Node
 from shmguard.watch import timed_reads
 from shmguard.watch.jobs import Jobs, slurm_account
@@ -46,10 +45,9 @@ def _would_have_filled(gauge: Gauge, since: float, reclaimed: Incident) -> bool:
 
 
 class Account:
-    def __init__(self, node: Node, started: deque[int], on_gpu: Callable[[], None]) -> None:
+    def __init__(self, node: Node, started: deque[int], censuses: Censuses) -> None:
         """Another thread adds to `started` each new process that has lasted a moment."""
-        self._on_gpu = on_gpu  # a job has been found to hold one
-        self._node, self._view, self._started = node, node.view, started
+        self._node, self._view, self._started, self._censuses = node, node.view, started, censuses
         self.jobs, self._runs = Jobs(node.processes), Runs(node.view)
         self.alarm = Alarm(node.in_demand)
         self._makers_seen_at = -inf
@@ -57,19 +55,21 @@ class Account:
         self._remedied: deque[tuple[Incident, float]] = deque(maxlen=_MOST_KEPT)
         self._young: dict[Job, tuple[list[float], dict[int, None]]] = {}  # when to read which pids
         self._recorded: dict[Job, Outcome] = {}
+        node.processes.on_end = self.alarm.ring
+        node.reporter.listeners.append(self._note)
+        node.reporter.on_resolved.append(self._resolved)
+        censuses.listeners.append(self._counted)
 
     async def keep(self) -> None:
         budget = clock.Budget(rate=0.01, burst=1.0, longest_wait=5.0)  # users start the processes
         while True:
-            cost = stopwatch()
-            if pids := [self._started.popleft() for _ in range(len(self._started))]:
-                running = await in_thread(Processes.running, filter(procfs.is_process, pids))
-                for process in running.values():
-                    self._see(process, clock.now())
-            await self._read_young()
-            self.settle()
-            budget.spend(cost())
-            await trio.sleep(budget.seconds_until())
+            async with paced(budget):
+                if pids := [self._started.popleft() for _ in range(len(self._started))]:
+                    running = await in_thread(Processes.running, filter(procfs.is_process, pids))
+                    for process in running.values():
+                        self._see(process, clock.now())
+                await self._read_young()
+                self.settle()
             is_waiting = self._young or self._remedied or any(j.is_unproven for j in self.jobs)
             await self.alarm.wait(until_tick() if is_waiting else inf)
 
@@ -89,7 +89,7 @@ class Account:
             if dues[0] <= clock.steady() and not job.ended:
                 found = await in_thread(timed_reads.MEMORY.each, gpus_of, [*pids], _READ_SECONDS)
                 if not job.gpus and any(found.results.values()):
-                    self._on_gpu()
+                    self._censuses.note_change()
                 job.gpus.update(*found.results.values())
                 if job.workload.runtime == "slurm" and not job.account:
                     account = await in_thread(timed_reads.MEMORY.one, slurm_account, job.first.pid)
@@ -117,7 +117,7 @@ class Account:
             job.save(by, cause)
             self.alarm.ring()
 
-    def note(self, incident: Incident) -> None:
+    def _note(self, incident: Incident) -> None:
         kind, cause, at = incident.kind, rules.cause_of(incident), clock.from_wall(incident.time)
         if kind is Kind.OUTGROWN and incident.mount:
             self.saved(incident.mount, Remedy.GROW, "full")
@@ -136,7 +136,7 @@ class Account:
             return
         self.alarm.ring()
 
-    def resolved(self, incident: Incident) -> None:
+    def _resolved(self, incident: Incident) -> None:
         self._shortages += self._shortage(incident)
 
     def _shortage(self, incident: Incident, *, is_new: bool = False) -> list[Shortage]:
@@ -153,7 +153,7 @@ class Account:
                 self._job_of(victim)
         return [Shortage(incident, until)]
 
-    def counted(self, census: Census) -> None:
+    def _counted(self, census: Census) -> None:
         self._node.processes.read_exits()
         self._see_makers()
         table, began = census.holders.table, _on_steady(census.started)
@@ -173,7 +173,6 @@ class Account:
         self._count_stuck(census, began)
         self.jobs.prune()
         self.alarm.ring()
-        self.settle()
 
     def _count_stuck(self, census: Census, now: float) -> None:
         for one in self._view.conditions.active():
@@ -221,7 +220,7 @@ class Account:
                 if is_sure:
                     self._recorded[job] = outcome
                 if outcome != (before := recorded.get(job)):
-                    self._node.recorder.add_runs([outcome])
+                    self._node.recorder.add_outcome(outcome)
                     if is_sure:
                         self._view.totals.note(outcome)
                     if outcome.fate == Fate.LOST and not (before and before.fate == Fate.LOST):

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -18,18 +18,17 @@ from shmguard import __version__, clock, paths, text
 from shmguard.errors import ShmguardError
 from shmguard.linux.helper import HELPER
 from shmguard.linux.libsystemd import notify
-from shmguard.linux.taskstats import Exit
-from shmguard.model.records import HOST
+from shmguard.linux.oom_log import OomLog
+from shmguard.linux.taskstats import Exit, Taskstats
 from shmguard.publish.logs import Log
-from shmguard.service import remedies, sources
+from shmguard.service import creator_store, remedies, sources
 from shmguard.service.account import Account
 from shmguard.service.census import Censuses
-from shmguard.service.creator_store import CreatorStore
-from shmguard.service.duties import Clock, Duty, Supervisor, in_thread, until_tick
+from shmguard.service.duties import Alarm, Clock, Duty, Supervisor, in_thread, until_tick
 from shmguard.service.events import Events
 from shmguard.service.grow import Grow
 from shmguard.service.guard import GuardKeeper
-from shmguard.service.ipc import Ipc
+from shmguard.service.ipc import follow_ipc
 from shmguard.service.job_notices import JobNotices
 from shmguard.service.logouts import Logouts
 from shmguard.service.mounts import Mounts
@@ -93,101 +92,112 @@ async def _collect_garbage() -> None:
         await trio.sleep(rest * _COLLECT_SECONDS + until_tick(_COLLECT_SECONDS))
 
 
+async def _tick(node: Node, supervisor: Supervisor, events: Events) -> None:
+    ticks_a_feed = max(1, int(os.environ.get("WATCHDOG_USEC", "60000000")) // 6_000_000)
+    for tick in count():
+        if tick % ticks_a_feed == 0:
+            notify("WATCHDOG=1")
+        supervisor.check()
+        node.reporter.tick()
+        if tick % _TICKS_A_PRUNE == 0:
+            events.prune()
+        await trio.sleep(until_tick())
+
+
+class _Port:
+    """The service goes on without it, because jobs need the guard more than metrics."""
+
+    def __init__(self, node: Node, *, is_service: bool) -> None:
+        self._view, self._warn = node.view, node.reporter.warn
+        self._web = self._open() if is_service else WebServer(node.view)
+
+    def _open(self) -> WebServer | None:
+        try:
+            return WebServer(self._view)
+        except ShmguardError as error:
+            self._warn("port", f"No metrics are served until this is fixed: {error}")
+            return None
+
+    async def serve(self) -> None:
+        while not self._web:
+            await trio.sleep(until_tick(_PORT_RETRY_SECONDS))
+            self._web = await in_thread(self._open)
+        self._warn("port", None)
+        log.info("Metrics: %s/metrics", self._web.url)
+        await self._web.serve()
+
+    def reloaded(self, tls: ssl.SSLContext | None) -> None:
+        if web := self._web:
+            web.tls = tls
+            stale = f"The new web.listen_address needs a restart. {web.url} stays open."
+            self._warn("address", stale if self._view.config.listen != web.address else None)
+
+
+def _open_socket(path: Path | None, queries: Queries) -> QueryServer | None:
+    try:
+        return QueryServer(path or paths.user_socket(), queries.answer)
+    except ShmguardError as error:
+        if path:
+            raise
+        log.warning("Commands cannot reach this daemon: %s", error)
+        return None
+
+
+def _introduce(view: View) -> None:
+    log.info("shmguard %s is watching, with %s.", __version__, view.backend)
+    for mount in list(view.found.mounts.values())[:10]:
+        if gauge := view.gauges.get(mount.id):
+            size = text.size(gauge.space.size) if gauge.space.size else "no limit"
+            log.info("%s: %s used of %s.", mount, text.size(gauge.space.used), size)
+    if view.finds_private:
+        log.info("The /dev/shm of each container, pod and job is watched as it appears.")
+    log.info("Guard: %s (mode %s); %s", view.guard.state, view.config.guard_mode, view.guard.reason)
+    for blind_spot in view.all_blind_spots:
+        log.warning("Cannot see %s.", blind_spot)
+
+
 class Daemon:
     def __init__(self, options: Options) -> None:
         """Raises ShmguardError for whatever keeps it from starting. It changes nothing yet."""
-        self._options, self._log = options, Log(options.log_format)
+        self._log = Log(options.log_format)
         logging.getLogger("shmguard").addHandler(self._log)
         logging.getLogger("shmguard").setLevel(logging.INFO)
-        self._is_service = options.socket == paths.SERVICE_SOCKET
+        is_service = options.socket == paths.SERVICE_SOCKET
         finder, state_dir = MountFinder(options.paths), options.state_dir or paths.user_state_dir()
         file = ConfigFile(options.config_file, state_dir, options.listen)
         settings, rejection = file.at_start()
         file.accept(settings)
-        view = self._view = View(file.in_force, finder.find(), start_time=clock.wall())
-        view.finds_private = finder.finds_private
-        if rejection:
-            self._warn("config", f"Started on the last accepted configuration: {rejection}")
-        self._web = self._open_port()
-
-        on_host = [mount for mount in view.found.mounts.values() if mount.scope == HOST]
-        source = sources.open_events(options.backend, on_host, view.blind_spots)
-        processes = Processes(sources.open_exits(view.blind_spots))
-        oom_log = sources.open_oom_log(view.blind_spots) if processes.hears_exits else None
-        sources.probe_leases(view.blind_spots)
-        ledger = Ledger(source, processes, view.config.families)
-        view.backend, view.ledger = source.name, ledger
-        recorder, lock = Recorder(view, state_dir), NodeLock(view, is_service=self._is_service)
+        view = View(file.in_force, finder.find(), start_time=clock.wall())
+        source = sources.open_events(options.backend, view)
+        processes = Processes(sources.optional("exits", Taskstats, view))
+        oom_log = sources.optional("oom", OomLog, view) if processes.hears_exits else None
+        sources.probe_leases(view)
+        ledger = view.ledger = Ledger(source, processes, view.config.families)
+        view.backend, view.finds_private = source.name, finder.finds_private
+        recorder, lock = Recorder(view, state_dir), NodeLock(view, is_service=is_service)
         reporter, ipc = Reporter(view, self._log, recorder), IpcWatch()
         node = self._node = Node(
             view, ledger, processes, ipc, lock, reporter, recorder, is_whole=not options.paths
         )
+        if rejection:
+            reporter.warn("config", f"Started on the last accepted configuration: {rejection}")
+        self._creators_dir = paths.RUN_DIR if is_service else state_dir
+        creator_store.restore(node, self._creators_dir)
 
-        self._supervisor = Supervisor(view.parts_up)
-        self._settings = Settings(node, file, partial(self._warn, "config"), self._reloaded)
-        self._creators = CreatorStore(ledger, ipc, paths.RUN_DIR if self._is_service else state_dir)
+        self._supervisor, self._port = Supervisor(view.parts_up), _Port(node, is_service=is_service)
+        self._settings = Settings(node, file, partial(reporter.warn, "config"), self._port.reloaded)
         censuses = self._censuses = Censuses(node)
         self._removals, self._space = Removals(node), Space(node, censuses)
         self._unlinks = Unlinks(node, self._removals)
-        events = self._events = Events(node, source, self._unlinks, self._space, censuses)
-        account = self._account = Account(node, finder.started, censuses.note_change)
-        self._mounts = Mounts(finder, events.adopt, account.alarm)
-        self._ipc, self._spared = Ipc(node, censuses.note_change), Spared(node, account)
+        self._events = Events(node, source, self._unlinks, self._space, censuses)
+        self._account = Account(node, finder.started, censuses)
+        self._mounts = Mounts(finder, self._events.adopt, self._account.alarm)
         self._oom_kills = OomKills(node, censuses, oom_log) if oom_log else None
-        self._guard, self._sweeps = (
-            GuardKeeper(node, censuses.note_change),
-            Sweeps(node, censuses, self._spared),
-        )
-        self._logouts = Logouts(node, events.purged, self._sweeps.user_removed)
         self._reaping, self._repair = Reaping(node, censuses), Repair(node, finder.look_again)
-        self._pod_events = PodEvents(node, partial(self._warn, "pod_events"))
         notices = self._notices = JobNotices(node, self._is_judging)
-
-        processes.on_death, processes.on_end = self._note_death, account.alarm.ring
-        censuses.listeners += [
-            self._space.counted,
-            lambda _: events.judge_mounts(),
-            account.counted,
-        ]
-        reporter.listeners += [notices.take, self._pod_events.take, account.note]
-        reporter.on_resolved += [notices.resolved, account.resolved]
+        processes.on_death = self._note_death
         queries = Queries(node, self._settings, censuses, self._reaping, notices, self._catch_up)
-        self._queries = self._open_socket(queries)
-
-    def _duties(self) -> Iterator[tuple[str, Duty]]:
-        """Each with the part that `shmguard_part_up` counts it in."""
-        events, unlinks = self._events, self._unlinks
-        yield "loop", _collect_garbage
-        yield "mounts", self._mounts.follow
-        yield "events", events.follow
-        yield "exits", events.follow_exits
-        yield "scans", events.scan
-        yield "lives", events.lives.begin_when_old
-        yield "lives", events.lives.hear_opens
-        yield "trackers", unlinks.trackers.search
-        yield "trackers", unlinks.trackers.hear_opens
-        yield "probe", unlinks.probe
-        yield "verdicts", self._removals.report_when_over
-        yield "verdicts", self._removals.at_risk.watch
-        yield "ipc", self._ipc.follow
-        yield "census", self._take_censuses
-        yield from self._space.duties()
-        if self._oom_kills:
-            yield "oom", self._oom_kills.judge
-        yield "sweep", self._sweeps.sweep
-        yield "account", self._account.keep
-        yield "account", self._spared.watch
-        for rule in (
-            Grow(node := self._node),
-            self._repair,
-            Reclaim(node, self._censuses, self._reaping),
-            sysctls := Sysctls(node, self._account),
-            Sharers(node, self._account, sysctls),
-        ):
-            yield rule.remedy, partial(remedies.run, rule)
-        yield "repair", self._repair.hear_changes
-        yield "slurm_notify", self._notices.tell_running_jobs
-        yield "pod_events", self._pod_events.send
+        self._queries = _open_socket(options.socket, queries)
 
     def run(self) -> None:
         HELPER.be_impatient(_LOOP_PATIENCE_SECONDS)
@@ -196,66 +206,85 @@ class Daemon:
         self._log.drain(_STOP_LOG_SECONDS)
 
     async def _run(self) -> None:
+        node, stop = self._node, Alarm()
+        keep_creators = partial(creator_store.keep, node, self._creators_dir, stop)
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as stores:
                 # They outlast the other duties, to keep what those have found.
-                stores.start_soon(self._supervisor.keep, "history", self._node.recorder.keep)
-                stores.start_soon(self._supervisor.keep, "creators", self._creators.keep)
+                stores.start_soon(self._supervisor.keep, "history", node.recorder.keep)
+                stores.start_soon(self._supervisor.keep, "creators", keep_creators)
                 async with trio.open_nursery() as duties:
                     duties.start_soon(self._start, duties)
                     while await anext(signals) == signal.SIGHUP:
                         self._settings.reload_soon()
                     await self._finish_changes()
                     duties.cancel_scope.cancel()
-                await self._save()
-                stores.cancel_scope.cancel()
+                self._events.drain()
+                self._removals.close_due(everything=True)
+                node.reporter.tick(last=True)
+                self._account.settle()
+                node.recorder.stop()
+                stop.ring()
+                stores.cancel_scope.deadline = clock.now() + _STOP_SAVES_SECONDS  # a disk can hang
 
-    async def _start(self, duties: trio.Nursery) -> None:
-        def start(part: str, duty: Duty) -> None:
-            duties.start_soon(self._supervisor.keep, part, duty)
+    async def _start(self, nursery: trio.Nursery) -> None:
+        def start(part: str, *duties: Duty) -> None:
+            """`shmguard_part_up` counts them in that part."""
+            for duty in duties:
+                nursery.start_soon(self._supervisor.keep, part, duty)
 
+        node, events, unlinks, space = self._node, self._events, self._unlinks, self._space
+        censuses, account, pod_events = self._censuses, self._account, PodEvents(node)
+        guard, spared = GuardKeeper(node, censuses.note_change), Spared(node, account)
+        sweeps, sysctls = Sweeps(node, censuses, spared), Sysctls(node, account)
+        reclaim, sharers = Reclaim(node, censuses, self._reaping), Sharers(node, account, sysctls)
         start("config", self._settings.keep)
-        self._events.adopt(self._view.found)
+        events.adopt(node.view.found)
         scanning_until = clock.now() + _FIRST_SCAN_SECONDS  # a duty does any rest
-        while self._node.ledger.directories.step() and clock.now() < scanning_until:
+        while node.ledger.directories.step() and clock.now() < scanning_until:
             pass
-        start("loop", self._tick)
-        start("logind", self._logouts.listen)
-        start("guard", self._guard.keep)
-        await self._guard.tried.wait()  # so that jobs are safe once the unit has started
-        for part, duty in self._duties():
-            start(part, duty)
+        start("loop", partial(_tick, node, self._supervisor, events))
+        start("logind", Logouts(node, events.purged, sweeps.user_removed).listen)
+        start("guard", guard.keep)
+        await guard.tried.wait()  # so that jobs are safe once the unit has started
+
+        start("loop", _collect_garbage)
+        start("mounts", self._mounts.follow)
+        start("events", events.follow)
+        start("exits", events.follow_exits)
+        start("scans", events.scan)
+        start("lives", events.lives.begin_when_old, events.lives.hear_opens)
+        start("trackers", unlinks.trackers.search, unlinks.trackers.hear_opens)
+        start("probe", unlinks.probe)
+        start("verdicts", self._removals.report_when_over, self._removals.at_risk.watch)
+        start("ipc", partial(follow_ipc, node, censuses.note_change))
+        start("census", self._take_censuses)
+        start("space", space.sampler.sample, space.find_users, space.announce_in_time)
+        start("space", space.refusals.listen, space.refusals.report_in_time)
+        if self._oom_kills:
+            start("oom", self._oom_kills.judge)
+        start("sweep", sweeps.sweep)
+        start("account", account.keep, spared.watch)
+        for rule in (Grow(node), self._repair, reclaim, sysctls, sharers):
+            start(rule.remedy, partial(remedies.run, rule))
+        start("repair", self._repair.hear_changes)
+        start("slurm_notify", self._notices.tell_running_jobs)
+        start("pod_events", pod_events.send)
+
         with trio.move_on_after(_FIRST_LOOKS_SECONDS):
-            await self._censuses.first.done.wait()
-        await self._node.recorder.flush(_FIRST_LOOKS_SECONDS)
+            await censuses.first.done.wait()
+        await node.recorder.flush(_FIRST_LOOKS_SECONDS)
+        _introduce(node.view)
         if self._queries:
             start("queries", self._queries.serve)
-        self._introduce()
+            log.info("Commands: %s", self._queries.path)
         notify("READY=1")  # the port is bound already, if it could be
-        start("web", self._serve_web)
+        start("web", self._port.serve)
 
     async def _take_censuses(self) -> None:
         if not self._reaping.restored.is_set():
             await self._reaping.restore()
         await self._censuses.take()
-
-    async def _serve_web(self) -> None:
-        while not self._web:
-            await trio.sleep(until_tick(_PORT_RETRY_SECONDS))
-            self._web = await in_thread(self._open_port)
-        log.info("Metrics: %s/metrics", self._web.url)
-        await self._web.serve()
-
-    async def _tick(self) -> None:
-        ticks_a_feed = max(1, int(os.environ.get("WATCHDOG_USEC", "60000000")) // 6_000_000)
-        for tick in count():
-            if tick % ticks_a_feed == 0:
-                notify("WATCHDOG=1")
-            self._supervisor.check()
-            self._node.reporter.tick()
-            if tick % _TICKS_A_PRUNE == 0:
-                self._events.prune()
-            await trio.sleep(until_tick())
 
     def _note_death(self, record: Exit) -> None:
         if record.signal == signal.SIGBUS:
@@ -270,65 +299,11 @@ class Daemon:
     def _is_judging(self, since: float) -> bool:
         """An incident can still arrive until everything that is polled has been polled again."""
         self._events.catch_up()
+        if self._node.ipc_judged_at < since:
+            self._node.hurry.tell()
+        is_behind = min(self._node.ipc_judged_at, self._mounts.host_seen_at) < since
         kills = self._oom_kills is not None and self._oom_kills.is_judging
-        is_behind = self._ipc.is_behind(since) or self._mounts.host_seen_at < since
         return self._space.catch_up() or self._removals.is_judging or kills or is_behind
-
-    def _warn(self, subject: str, warning: str | None) -> None:
-        """Shows it in the log, `shmguard status` and `systemctl status`. None takes it back."""
-        warnings = self._view.warnings
-        if warning == warnings.get(subject):
-            return
-        if warning is None:
-            del warnings[subject]
-        else:
-            warnings[subject] = warning
-            log.error("%s", warning)
-        notify(f"STATUS={text.printable(' '.join(warnings.values()))}")
-
-    def _open_port(self) -> WebServer | None:
-        """The service goes on without it, because jobs need the guard more than metrics."""
-        try:
-            web = WebServer(self._view)
-        except ShmguardError as error:
-            if not self._is_service:
-                raise
-            self._warn("port", f"No metrics are served until this is fixed: {error}")
-            return None
-        self._warn("port", None)
-        return web
-
-    def _open_socket(self, queries: Queries) -> QueryServer | None:
-        try:
-            return QueryServer(self._options.socket or paths.user_socket(), queries.answer)
-        except ShmguardError as error:
-            if self._options.socket:
-                raise
-            log.warning("Commands cannot reach this daemon: %s", error)
-            return None
-
-    def _reloaded(self, tls: ssl.SSLContext | None) -> None:
-        if web := self._web:
-            web.tls = tls
-            stale = f"The new web.listen_address needs a restart. {web.url} stays open."
-            self._warn("address", stale if self._view.config.listen != web.address else None)
-
-    def _introduce(self) -> None:
-        view = self._view
-        log.info("shmguard %s is watching, with %s.", __version__, view.backend)
-        for mount in list(view.found.mounts.values())[:10]:
-            if gauge := view.gauges.get(mount.id):
-                size = text.size(gauge.space.size) if gauge.space.size else "no limit"
-                log.info("%s: %s used of %s.", mount, text.size(gauge.space.used), size)
-        if not self._options.paths:
-            log.info("The /dev/shm of each container, pod and job is watched as it appears.")
-        log.info(
-            "Guard: %s (mode %s); %s", view.guard.state, view.config.guard_mode, view.guard.reason
-        )
-        for blind_spot in view.all_blind_spots:
-            log.warning("Cannot see %s.", blind_spot)
-        if self._queries:
-            log.info("Commands: %s", self._queries.path)
 
     async def _finish_changes(self) -> None:
         """The guard's drop-in stays, so that jobs are safe while no daemon runs."""
@@ -340,13 +315,3 @@ class Daemon:
         with trio.move_on_after(_STOP_CHANGES_SECONDS):
             while self._node.reporter.changes_under_way:
                 await trio.sleep(0.02)
-
-    async def _save(self) -> None:
-        self._events.drain()
-        self._removals.close_due(everything=True)
-        self._node.reporter.tick(last=True)
-        self._account.settle()
-        self._creators.stop()
-        with trio.move_on_after(_STOP_SAVES_SECONDS):  # a disk can hang
-            await self._node.recorder.close()
-            await self._creators.stopped.wait()

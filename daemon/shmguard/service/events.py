@@ -41,6 +41,7 @@ class Events:
         self._scan_alarm = Alarm()
         self._bus_errors: list[Exit] = []  # not yet judged
         space.refusals.read_events = self.drain
+        censuses.listeners.append(lambda _: self._judge_mounts())
         self.lives = Lives(node, self.drain, sees_pids=source.sees_pids)
 
     async def follow(self) -> None:
@@ -176,7 +177,7 @@ class Events:
         view.found = found
         self._watch_all()
         self._node.mounts_changed.tell()
-        self.judge_mounts()
+        self._judge_mounts()
 
     def _watch_all(self) -> None:
         view, indexes = self._view, self._ledger.indexes
@@ -201,7 +202,7 @@ class Events:
         if mount.scope == HOST:  # a container's waits for the next one, or until it begins to fill
             self._censuses.note_change()
 
-    def judge_mounts(self) -> None:
+    def _judge_mounts(self) -> None:
         view = self._view
         hidden = view.census.hidden_devices if view.census else ()
         found = bad_mounts(view.found.facts, view.config, hidden)

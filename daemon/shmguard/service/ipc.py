@@ -15,53 +15,41 @@ from shmguard.service.node import Node
 _HURRIED_SECONDS = 0.2
 
 
-class Ipc:
-    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
-        self._node, self._on_change = node, on_change
-        self._urgent, self._alarm = Alarm(node.purging), Alarm(node.purging, node.session_ended)
-        self._judged_at = 0.0  # when that look began
+async def follow_ipc(node: Node, on_change: Callable[[], None]) -> None:
+    urgent, alarm = Alarm(node.hurry), Alarm(node.hurry, node.session_ended)
+    was_hurried, known = False, None
+    while True:
+        began, watch = clock.now(), stopwatch()
+        found = {} if (is_idle := node.ipc.is_idle()) else await in_thread(_look, node)
+        node.ipc.endings = {
+            key: node.ipc.endings.get(key) or node.processes.ending_of(creator)
+            for key, creator in node.ipc.creators.items()
+        }
+        if (figures := [(one.severity, one.figures) for one in found.values()]) != known:
+            known = figures
+            node.reporter.set_problems(Kind.IPC_LIMIT, found)
+            on_change()  # a census tells what is left over
+        node.ipc_judged_at = began
+        if not is_idle:  # users choose how many objects there are
+            await trio.sleep(min(cost := watch(), 1.0))
+            await urgent.wait(9 * cost)
 
-    def is_behind(self, since: float) -> bool:
-        """Whether no look has begun since then. If so, one is on its way."""
-        if is_behind := self._judged_at < since:
-            self._urgent.ring()
-            self._alarm.ring()
-        return is_behind
+        # The closer the last look is to a purge, the less a job's own removal passes for it.
+        is_hurried = node.view.countdown.is_near
+        if is_hurried and not was_hurried:  # the logout may be long past
+            node.ipc.search.expire()
+        was_hurried = is_hurried
+        await alarm.wait(_HURRIED_SECONDS if is_hurried else until_tick())
 
-    async def follow(self) -> None:
-        node, was_hurried, known = self._node, False, list[object]()
-        while True:
-            began, watch = clock.now(), stopwatch()
-            found = {} if (is_idle := node.ipc.is_idle()) else await in_thread(self._look)
-            node.ipc.endings = {
-                key: node.ipc.endings.get(key) or node.processes.ending_of(creator)
-                for key, creator in node.ipc.creators.items()
-            }
-            figures: list[object] = [(one.severity, one.figures) for one in found.values()]
-            if figures != known:
-                known = figures
-                node.reporter.set_problems(Kind.IPC_LIMIT, found)
-                self._on_change()  # a census tells what is left over
-            self._judged_at = began
-            if not is_idle:  # users choose how many objects there are
-                await trio.sleep(min(cost := watch(), 1.0))
-                await self._urgent.wait(9 * cost)
 
-            # The closer the last look is to a purge, the less a job's own removal passes for it.
-            is_hurried = node.view.countdown.is_near
-            if is_hurried and not was_hurried:  # the logout may be long past
-                node.ipc.search.expire()
-            was_hurried = is_hurried
-            await self._alarm.wait(_HURRIED_SECONDS if is_hurried else until_tick())
-
-    def _look(self) -> Problems:
-        view, watch = self._node.view, self._node.ipc
-        watch.look()
-        return ipc_limits.running_out(
-            watch.objects,
-            ipc.limits() if watch.objects else {},
-            view.config,
-            creators=watch.creators,
-            reapable=view.census.reapable_ipc if view.census else (),
-            active=view.conditions.active(),
-        )
+def _look(node: Node) -> Problems:
+    view, watch = node.view, node.ipc
+    watch.look()
+    return ipc_limits.running_out(
+        watch.objects,
+        ipc.limits() if watch.objects else {},
+        view.config,
+        creators=watch.creators,
+        reapable=view.census.reapable_ipc if view.census else (),
+        active=view.conditions.active(),
+    )

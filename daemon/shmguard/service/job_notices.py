@@ -44,6 +44,8 @@ class JobNotices:
         self.of_own_files: deque[tuple[str, int, Notice]] = deque(maxlen=_MOST_KEPT)
         self._waiting: dict[_Key, Notice] = {}
         self._told_at: dict[_Key, float] = {}  # before its end, on the wall clock
+        node.reporter.listeners.append(self.take)
+        node.reporter.on_resolved.append(self.resolved)
 
     def take(self, incident: Incident) -> None:
         if not (finding := self._keep(incident)) or not self._node.view.config.slurm_notify:

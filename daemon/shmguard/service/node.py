@@ -24,6 +24,7 @@ class Node:
     recorder: Recorder
     is_whole: bool  # False with --path
     is_stopping: bool = False  # no deletion may begin
+    ipc_judged_at: float = 0.0  # when that look at the SysV objects began
     wants: Wants = field(default_factory=Wants)
     # What a duty can wait for.
     reloaded: News = field(default_factory=News)
@@ -33,4 +34,4 @@ class Node:
     logind_spoke: News = field(default_factory=News)
     session_ended: News = field(default_factory=News)
     guard_looked: News = field(default_factory=News)
-    purging: News = field(default_factory=News)
+    hurry: News = field(default_factory=News)  # a purge is under way, or an epilog waits

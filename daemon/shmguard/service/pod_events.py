@@ -1,7 +1,7 @@
 """Tells each pod of its incidents, as Kubernetes Events."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
@@ -41,10 +41,12 @@ class _Waiting:
 
 
 class PodEvents:
-    def __init__(self, node: Node, warn: Callable[[str | None], None]) -> None:
-        self._view, self._warn, self._alarm = node.view, warn, Alarm(node.reloaded)
+    def __init__(self, node: Node) -> None:
+        self._view, self._alarm = node.view, Alarm(node.reloaded)
+        self._warn = partial(node.reporter.warn, "pod_events")
         self._waiting: dict[_Key, _Waiting] = {}
         self._sent_at: dict[_Key, float] = {}
+        node.reporter.listeners.append(self.take)
 
     def take(self, incident: Incident) -> None:
         workloads, filler = incident.workloads, incident.filler and incident.filler.workload

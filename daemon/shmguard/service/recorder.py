@@ -4,10 +4,10 @@ import contextlib
 import logging
 import os
 import sqlite3
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import inf
 from pathlib import Path
+from typing import Any, TypeVar
 
 import trio
 
@@ -28,17 +28,33 @@ _MOST_PEAKS = 20000
 _TRIM_SECONDS = 30.0
 _RETRY_SECONDS = 5.0
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+
+def _put(waiting: dict[Hashable, T], key: Hashable, row: T) -> None:
+    if key in waiting or len(waiting) < _MOST_WAITING:
+        waiting[key] = row
+
+
+def _write_out(waiting: dict[Hashable, T], write: Callable[[list[T]], None]) -> None:
+    """A row waits until it is written. So does one that the loop has put in its place meanwhile."""
+    if taken := dict(waiting):
+        write(list(taken.values()))
+    for key, row in taken.items():
+        if waiting[key] is row:
+            del waiting[key]
 
 
 class Recorder:
     def __init__(self, view: View, state_dir: Path) -> None:
         self._view, self._state_dir = view, state_dir
-        self._waiting: deque[Incident] = deque()
-        self._peaks: dict[tuple[int, str, str, str], Peak] = {}
-        self._rows: deque[Run | Outcome] = deque(maxlen=_MOST_WAITING)
-        self._ends: dict[tuple[object, ...], float] = {}  # of each fault, the latest
-        self._dropped = 0
+        self._incidents: dict[Hashable, Incident] = {}
+        self._peaks: dict[Hashable, Peak] = {}
+        self._runs: dict[Hashable, Run] = {}
+        self._outcomes: dict[Hashable, Outcome] = {}
+        self._ends: dict[Hashable, tuple[Any, float]] = {}  # of faults
+        self._dropped, self._is_stopped = 0, False
         self._lock: int | None = None
         self._opened: os.stat_result | None = None
         self._alarm, self._next_write, self._trim_at = Alarm(), trio.Event(), -inf
@@ -46,19 +62,19 @@ class Recorder:
         self.history = History(None)  # it seems empty until the first `flush`
 
     def add(self, incident: Incident, *, always: bool = False) -> None:
-        if always or len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(incident)
+        if always or len(self._incidents) < _MOST_WAITING:
+            self._incidents[id(incident)] = incident
         else:
             self._dropped += 1
         self._alarm.ring()
 
     def resolved(self, incident: Incident) -> None:
         """Its end goes with the next write, unless the same fault still stands for another."""
-        if incident.kind not in SHORTAGES or len(self._ends) >= _MOST_WAITING:
-            return
         alike = (one for one in self._view.conditions.active() if one.mount == incident.mount)
-        if not any((one.kind, one.cause) == (incident.kind, incident.cause) for one in alike):
-            self._ends[mount_fault(incident.to_record())] = clock.wall()
+        others = ((one.kind, one.cause) for one in alike)
+        if incident.kind in SHORTAGES and (incident.kind, incident.cause) not in others:
+            fault = mount_fault(incident.to_record())
+            _put(self._ends, fault, (fault, clock.wall()))
 
     async def store(self, incident: Incident, seconds: float) -> bool:
         """Whether it reached the disk in that time."""
@@ -66,7 +82,7 @@ class Recorder:
         self.add(incident, always=not is_failing)
         if not is_failing:
             await self._written(seconds)
-        return not is_failing and not any(one is incident for one in list(self._waiting))
+        return not is_failing and id(incident) not in self._incidents
 
     async def flush(self, seconds: float) -> None:
         """Waits, but not for ever, until all that is known has been written, or that has failed."""
@@ -74,10 +90,10 @@ class Recorder:
             self._add_mounts_peaks()
         await self._written(seconds)
 
-    async def close(self) -> None:
-        self._trim_at = -inf
-        await self.flush(inf)
-        await in_thread(self._mark_stopped)
+    def stop(self) -> None:
+        """`keep` ends after one more write."""
+        self._is_stopped, self._trim_at = True, -inf
+        self._alarm.ring()
 
     async def _written(self, seconds: float) -> None:
         self._alarm.ring()
@@ -99,15 +115,19 @@ class Recorder:
             if peak.bytes > (known.bytes if known else 0) and len(self._peaks) < _MOST_PEAKS:
                 self._peaks[key] = peak
 
-    def add_runs(self, rows: Sequence[Run | Outcome]) -> None:
-        self._rows += rows
-        if any(isinstance(one, Run) and one.ended_by for one in rows):
+    def add_runs(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            _put(self._runs, (run.workload, run.life), run)
+        if any(run.ended_by for run in runs):
             self._add_mounts_peaks()  # or its mount's peak could be older than its end
+
+    def add_outcome(self, outcome: Outcome) -> None:
+        _put(self._outcomes, outcome.id, outcome)
 
     def names(self, incident: Json) -> Iterator[list[str]]:
         """All the names of an incident, a page at a time, also if it is not on disk yet."""
-        waiting = next((one for one in list(self._waiting) if one.id == incident["id"]), None)
-        if waiting is None:
+        unwritten = {one.id: one for one in list(self._incidents.values())}
+        if not (waiting := unwritten.get(incident["id"])):
             yield from self.history.names(incident)
             return
         names = sorted(waiting.segments)
@@ -156,6 +176,7 @@ class Recorder:
     async def keep(self) -> None:
         view = self._view
         while True:
+            is_last = self._is_stopped
             if must_trim := clock.now() >= self._trim_at:
                 self._trim_at = clock.now() + until_tick(_TRIM_SECONDS)
                 self._add_mounts_peaks()
@@ -168,6 +189,8 @@ class Recorder:
             else:
                 view.set_blind_spot("history", None)
             written.set()
+            if is_last:
+                return await in_thread(self._mark_stopped)
             is_failing = "history" in view.blind_spots
             await self._alarm.wait(_RETRY_SECONDS if is_failing else self._trim_at - clock.now())
 
@@ -177,6 +200,10 @@ class Recorder:
         if "history" not in self._view.blind_spots:
             log.warning("Cannot see %s. Incidents are still logged and counted.", blind_spot)
         self._view.set_blind_spot("history", blind_spot)
+
+    def _write_ends(self, ends: list[tuple[Any, float]]) -> None:
+        _write_out(self._incidents, self.history.add)  # theirs may have come a moment ago
+        self.history.add_ends(dict(ends))
 
     def _write(self, must_trim: bool) -> bool:
         """In a thread. Returns whether more is left to trim."""
@@ -188,23 +215,11 @@ class Recorder:
             self._lock = self._opened = None
         if is_new := self._opened is None:
             self._open()
-        ends, incidents, peaks = dict(self._ends), list(self._waiting), dict(self._peaks)
-        if incidents or peaks:
-            self.history.add(incidents, list(peaks.values()))
-        for _ in incidents:
-            self._waiting.popleft()
-        for key, peak in peaks.items():
-            if self._peaks[key] is peak:
-                del self._peaks[key]
-        if ends:
-            self.history.add_ends(ends)
-        for fault, at in ends.items():
-            if self._ends[fault] == at:
-                del self._ends[fault]
-        if rows := list(self._rows):
-            self.history.add_runs(rows)
-        for _ in rows:
-            self._rows.popleft()
+        _write_out(self._incidents, self.history.add)
+        _write_out(self._peaks, lambda peaks: self.history.add([], peaks))
+        _write_out(self._ends, self._write_ends)
+        _write_out(self._runs, self.history.add_runs)
+        _write_out(self._outcomes, self.history.add_outcomes)
         config, has_more = self._view.config, False
         if must_trim:
             has_more = self.history.trim(config.history_max_age, config.history_max_size)

@@ -18,7 +18,7 @@ from shmguard.policy import fillers, grow, space
 from shmguard.policy import refusals as rules
 from shmguard.policy.refusals import ALLOCATION, PAGE_FAULT, SYSV_LIMIT, Failure
 from shmguard.service import sources
-from shmguard.service.duties import Alarm, stopwatch
+from shmguard.service.duties import Alarm, paced
 from shmguard.service.node import Node
 from shmguard.watch import timed_reads
 from shmguard.watch.empty_files import EmptyFile, EmptyFiles
@@ -62,17 +62,15 @@ class Refusals:
         self.read_events: Callable[[], object] = lambda: None
 
     async def listen(self) -> None:
-        if not (probes := sources.open_probes(self._node.view.blind_spots)):
+        if not (probes := sources.optional("refusals", kprobes.Probes, self._node.view)):
             return
         self._probes = probes
         budget = clock.Budget(rate=0.02, burst=0.5, longest_wait=1.0)  # of CPU: users make the work
         try:
             while True:
                 await trio.lowlevel.wait_readable(probes.fileno())
-                cost = stopwatch()
-                self.hear()
-                budget.spend(cost())
-                await trio.sleep(budget.seconds_until())
+                async with paced(budget):
+                    self.hear()
         finally:
             self._probes = None
             probes.close()

@@ -10,6 +10,7 @@ import trio
 
 from shmguard import clock, text
 from shmguard.act.audit import Trail
+from shmguard.linux.libsystemd import notify
 from shmguard.model.incident import Incident, Problems
 from shmguard.model.kinds import Kind
 from shmguard.model.records import NAMES_KEPT
@@ -92,6 +93,18 @@ class Reporter:
                 where = f" on {incident.mount}" if incident.mount else ""
                 whose = "" if incident.uid is None else f" for uid {incident.uid}"
                 log.info("Resolved: %s%s%s.", incident.kind, where, whose)
+
+    def warn(self, subject: str, warning: str | None) -> None:
+        """Shows it in the log, `shmguard status` and `systemctl status`. None takes it back."""
+        warnings = self._view.warnings
+        if warning == warnings.get(subject):
+            return
+        if warning is None:
+            del warnings[subject]
+        else:
+            warnings[subject] = warning
+            log.error("%s", warning)
+        notify(f"STATUS={text.printable(' '.join(warnings.values()))}")
 
     def tick(self, *, last: bool = False) -> None:
         for summary in self._limiter.due(everything=last):

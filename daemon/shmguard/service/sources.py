@@ -1,15 +1,25 @@
 """Opens the kernel's event sources. Each is probed, so a missing privilege shows at start-up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from shmguard.errors import ShmguardError
 from shmguard.linux import leases, tree
 from shmguard.linux.events import EventSource
 from shmguard.linux.fanotify import Fanotify
-from shmguard.linux.kprobes import Probes
-from shmguard.linux.oom_log import OomLog
-from shmguard.linux.taskstats import Taskstats
-from shmguard.model.records import Mount
+from shmguard.model.records import HOST, Mount
+from shmguard.watch.view import View
+
+T = TypeVar("T")
+
+# What cannot be seen without each source.
+_UNSEEN = {
+    "exits": "short-lived processes such as rm, deaths by SIGBUS, and OOM kills "
+    "(exit records need CAP_NET_ADMIN, outside any container)",
+    "refusals": "refused allocations other than PyTorch's, refused SysV calls, and a SIGBUS that "
+    "a process handles (they need kprobes: {})",
+    "oom": "OOM kills (reading the kernel's log needs CAP_SYSLOG)",
+}
 
 
 def _fanotify(mounts: Iterable[Mount]) -> Fanotify:
@@ -24,18 +34,18 @@ def _fanotify(mounts: Iterable[Mount]) -> Fanotify:
     return source
 
 
-def open_events(backend: str, mounts: Iterable[Mount], blind_spots: dict[str, str]) -> EventSource:
+def open_events(backend: str, view: View) -> EventSource:
     why = "as asked"
     if backend != "inotify":
         try:
-            return _fanotify(mounts)
+            return _fanotify(one for one in view.found.mounts.values() if one.scope == HOST)
         except OSError as error:
             why = f"fanotify needs CAP_SYS_ADMIN and Linux 5.13: {error.strerror}"
             if backend == "fanotify":
                 raise ShmguardError(why) from None
     from shmguard.linux.inotify import Inotify  # pyinotify is slow to import, and seldom needed
 
-    blind_spots["deleters"] = f"who removes a segment (on inotify; {why})"
+    view.blind_spots["deleters"] = f"who removes a segment (on inotify; {why})"
     try:
         return Inotify()
     except OSError:
@@ -44,36 +54,14 @@ def open_events(backend: str, mounts: Iterable[Mount], blind_spots: dict[str, st
         ) from None
 
 
-def open_exits(blind_spots: dict[str, str]) -> Taskstats | None:
+def optional(subject: str, source: Callable[[], T], view: View) -> T | None:
     try:
-        return Taskstats()
-    except OSError:
-        blind_spots["exits"] = (
-            "short-lived processes such as rm, deaths by SIGBUS, and OOM kills "
-            "(exit records need CAP_NET_ADMIN, outside any container)"
-        )
-        return None
-
-
-def open_probes(blind_spots: dict[str, str]) -> Probes | None:
-    try:
-        return Probes()
+        return source()
     except OSError as error:
-        blind_spots["refusals"] = (
-            "refused allocations other than PyTorch's, refused SysV calls, and a SIGBUS that a "
-            f"process handles (they need kprobes: {error.strerror})"
-        )
+        view.blind_spots[subject] = _UNSEEN[subject].format(error.strerror)
         return None
 
 
-def probe_leases(blind_spots: dict[str, str]) -> None:
+def probe_leases(view: View) -> None:
     if why := leases.why_none():
-        blind_spots["leases"] = f"whether a file is safe to remove, so none is: {why}"
-
-
-def open_oom_log(blind_spots: dict[str, str]) -> OomLog | None:
-    try:
-        return OomLog()
-    except OSError:
-        blind_spots["oom"] = "OOM kills (reading the kernel's log needs CAP_SYSLOG)"
-        return None
+        view.blind_spots["leases"] = f"whether a file is safe to remove, so none is: {why}"

@@ -20,7 +20,7 @@ from shmguard.policy import grow, leftovers
 from shmguard.policy import space as rules
 from shmguard.policy.limits import MANY_TENSORS
 from shmguard.service.census import WALK_SECONDS, Censuses
-from shmguard.service.duties import Alarm, Duty, in_thread, stopwatch
+from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node
 from shmguard.service.refusals import Refusals, Watched
 from shmguard.service.sampler import Sampler
@@ -101,13 +101,7 @@ class Space:
         self._uncounted: dict[_Watch, None] = {}  # those that have risen or refused, in order
         self._count_alarm, self._risen_alarm = Alarm(), Alarm()
         self._gpu_workloads: set[str] = set()
-
-    def duties(self) -> Iterator[tuple[str, Duty]]:
-        yield "space", self.sampler.sample
-        yield "space", self.find_users
-        yield "space", self.announce_in_time
-        yield "space", self.refusals.listen
-        yield "space", self.refusals.report_in_time
+        censuses.listeners.append(self._counted)
 
     def add(self, mount: Mount) -> None:
         """Also takes a known mount's new routes or name. Raises OSError if it is gone."""
@@ -319,7 +313,7 @@ class Space:
             incident = rules.undersized(mount, watch.gauge, signs, users) if signs else None
             self._set_problems(Kind.UNDERSIZED, watch, {0: incident} if incident else {})
 
-    def counted(self, census: Census) -> None:
+    def _counted(self, census: Census) -> None:
         self._gpu_workloads = census.gpu_workloads
         for mount_id, counted in census.mounts.items():
             if index := self._node.ledger.indexes.get(mount_id):

@@ -52,7 +52,7 @@ class Unlinks:
         self._node, self._view, self._ledger = node, node.view, node.ledger
         self._processes, self._removals = node.processes, removals
         self.trackers = TrackerSearch(node.ledger)
-        self._alarm, self._urgent = Alarm(), Alarm(node.purging)
+        self._alarm, self._urgent = Alarm(), Alarm(node.hurry)
         self._suspects: list[_Suspect] = []
         self._suspects_by_uid: Counter[int | None] = Counter()
 
@@ -117,7 +117,7 @@ class Unlinks:
         self._suspects.append((unlink, creator_ran, removal))
         self._alarm.ring()
         if removal and removal.is_purge:
-            self._node.purging.tell()
+            self._node.hurry.tell()
 
     def _holders(self, unlinks: list[Unlink], *, everyone: bool) -> Holders:
         creators = {u.entry.creator.pid: clock.now() for u in unlinks if u.entry.creator}

@@ -3,7 +3,8 @@
 import pytest
 
 from shmguard.act import files
-from shmguard.service.creator_store import CreatorStore
+from shmguard.service import creator_store
+from shmguard.service.duties import Alarm
 
 
 @pytest.fixture
@@ -16,12 +17,17 @@ def saves(rig, monkeypatch):
         write(*arguments)
 
     monkeypatch.setattr(files, "write", note)
-    rig.store = CreatorStore(rig.node.ledger, rig.node.ipc, rig.state)
+    rig.stop, rig.has_stopped = Alarm(), False
     return saves
 
 
+async def keep(rig):
+    await creator_store.keep(rig.node, rig.state, rig.stop)
+    rig.has_stopped = True
+
+
 async def test_a_change_is_saved_soon_and_once(rig, saves):
-    rig.time.start(rig.store.keep)
+    rig.time.start(keep, rig)
     await rig.time.passes(61)
     rig.node.ledger.last_shared = 1.0
     await rig.time.passes(60)
@@ -29,20 +35,20 @@ async def test_a_change_is_saved_soon_and_once(rig, saves):
 
 
 async def test_a_dear_save_puts_the_next_off_but_not_the_last(rig, saves):
-    rig.time.start(rig.store.keep)
+    rig.time.start(keep, rig)
     rig.cost = 1.0
     for second in range(1, 600):
         rig.node.ledger.last_shared = second
         await rig.time.passes(1)
     assert saves == pytest.approx([2, 504], abs=2)
-    rig.store.stop()
+    rig.stop.ring()
     await rig.time.passes()
-    assert (len(saves), rig.store.stopped.is_set()) == (3, True)
+    assert (len(saves), rig.has_stopped) == (3, True)
 
 
 async def test_a_save_that_failed_is_tried_again_and_logged_once(rig, saves, caplog):
     rig.state.touch()
-    rig.time.start(rig.store.keep)
+    rig.time.start(keep, rig)
     await rig.time.passes()
     rig.node.ledger.last_shared = 1.0
     await rig.time.passes(5)

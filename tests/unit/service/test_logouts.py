@@ -9,7 +9,7 @@ import pytest
 
 from shmguard.model.records import Logind
 from shmguard.service import logouts
-from shmguard.service.ipc import Ipc
+from shmguard.service.ipc import follow_ipc
 
 INFINITE = (2**64 - 1) / 1e6
 HURRIED, AT_REST = 10, 2  # looks at the SysV objects in two seconds
@@ -27,7 +27,7 @@ def looks_at(rig, monkeypatch):
 
     async def looks_at(moment):
         if not times:
-            rig.time.start(Ipc(rig.node, lambda: None).follow)
+            rig.time.start(follow_ipc, rig.node, lambda: None)
         await rig.time.passes(moment + 2.1 - rig.time.passed)
         return sum(moment + 0.1 < at <= moment + 2.1 for at in times)
 

@@ -31,7 +31,8 @@ class Cluster:
         self.time, self.view, self.is_started = rig.time, rig.view, False
         self.requests, self.failure, self.warnings = [], None, []
         self.view.config = Config(pod_events=True)
-        self.events = PodEvents(rig.node, self.warnings.append)
+        rig.node.reporter.warn = lambda _, warning: self.warnings.append(warning)
+        self.events = PodEvents(rig.node)
 
     def create(self, body):
         self.requests.append(body)

@@ -30,9 +30,10 @@ class World:
     async def start(self):
         self._events.adopt(self.rig.view.found)
         self.rig.time.start(self._events.follow)
-        for _, duty in self.space.duties():
-            if duty != self.space.refusals.listen:
-                self.rig.time.start(duty)
+        space = self.space
+        for duty in (space.sampler.sample, space.find_users, space.announce_in_time):
+            self.rig.time.start(duty)
+        self.rig.time.start(space.refusals.report_in_time)
         await self.passes(1)
 
     def leave_empty(self, size):
