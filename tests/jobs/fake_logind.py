@@ -2,6 +2,7 @@
 
 `old` has no RemoveIPC property, like logind before v230. `deaf` stays at yes whatever it is told.
 `slow` takes 7 s to reload. `built-off` starts at yes, and has no as its default, as on RHEL.
+`failing` gives an error for one of its settings.
 """
 
 import signal
@@ -16,7 +17,7 @@ from jeepney.io.blocking import open_dbus_connection
 DROP_IN = Path("/run/systemd/logind.conf.d/zz-shmguard.conf")
 
 
-def answer(call, properties):
+def answer(call, kind, properties):
     member = call.header.fields[HeaderFields.member]
     if member == "ListSessions":
         return new_method_return(call, "a(susso)", ([],))
@@ -24,6 +25,8 @@ def answer(call, properties):
         return new_method_return(call, "a(uso)", ([],))
     if member == "Get" and call.body[1] in properties:
         return new_method_return(call, "v", (properties[call.body[1]],))
+    if kind == "failing" and call.body[1:] == ("KillUserProcesses",):
+        return new_error(call, "org.freedesktop.DBus.Error.NoReply")
     return new_error(call, "org.freedesktop.DBus.Error.UnknownProperty")
 
 
@@ -47,7 +50,7 @@ def main():
     while True:
         message = bus.receive()
         if message.header.message_type is MessageType.method_call:
-            bus.send(answer(message, properties))
+            bus.send(answer(message, kind, properties))
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def read_facts(logind: Logind) -> Facts:
         on_disk_line=on_disk.decided_by,
         seen_default_yes=shows_default_yes or files.read(MARKER) == _DEFAULT_YES,
         distribution=site.distribution,
-        ignored_lines=tuple(str(one) for one in (*on_disk.ignored, on_disk.broken) if one),
+        ignored_lines=tuple(filter(None, (*on_disk.ignored, on_disk.broken))),
         other_files=_has_other_files(logind),
     )
 
@@ -127,9 +127,8 @@ def last_reload(pid: int) -> float:
 def check_reload(logind: Logind, config: LogindConfig) -> int:
     """logind's pid, if a reload of `config` would change nothing but RemoveIPC."""
     if logind.remove_ipc is None:
-        raise ShmguardError(
-            logind.absent or "logind is older than v230, and a reload would kill it."
-        )
+        too_old = "logind is older than v230, and a reload would kill it."
+        raise ShmguardError(logind.absent or too_old)
     if config.broken:
         raise ShmguardError(f"logind's configuration is broken. {config.broken}")
     pid = logind.pid or 0
@@ -137,13 +136,12 @@ def check_reload(logind: Logind, config: LogindConfig) -> int:
     if _has_other_files(logind):
         raise ShmguardError(policy.OTHER_FILES)
     try:
-        properties = ask(lambda bus: bus.logind_properties(PROPERTIES))
+        properties = ask(lambda bus: {name: bus.setting(name) for name in PROPERTIES})
     except BUS_ERRORS:
         raise ShmguardError(f"{NO_ANSWER}.") from None
     edits = pending_edits(config, properties, started)
-    if edits:  # asking the journal starts a program, so only now
-        edits = pending_edits(config, properties, max(last_reload(pid), started))
-    if edits:
+    # Asking the journal starts a program, so only then.
+    if edits and (edits := pending_edits(config, properties, max(last_reload(pid), started))):
         raise ShmguardError(
             f"a reload of logind would also apply someone's pending edit. {' '.join(edits)} "
             "Undo it, or apply it with: systemctl kill --kill-who=main -s HUP systemd-logind"

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeVar
 
 from jeepney import DBusAddress, DBusErrorResponse, MessageFlag, new_method_call
@@ -23,7 +23,6 @@ BUS_ERRORS = (OSError, DBusErrorResponse, AuthenticationError, RuntimeError)
 
 _SYSTEMD = "org.freedesktop.systemd1"
 _SYSTEMD_PATH = "/org/freedesktop/systemd1"
-_STOP_DELAY = "UserStopDelayUSec"
 
 T = TypeVar("T")
 
@@ -47,50 +46,41 @@ class Bus:
         return reply[0] if reply else None
 
     def get(self, name: str, path: str, interface: str, key: str) -> Any:
+        """None if this version has no such property."""
         properties = DBusAddress(path, name, "org.freedesktop.DBus.Properties")
-        return self.call(properties, "Get", "ss", interface, key)[1]
-
-    def logind_owner(self) -> str | None:
         try:
-            return str(self.call(BUS, "GetNameOwner", "s", LOGIND))
-        except DBusErrorResponse:
-            return None
-
-    def logind(self) -> Logind:
-        owner = self.logind_owner()
-        if owner is None:
-            return Logind("logind is not running")
-        pid = self.call(BUS, "GetConnectionUnixProcessID", "s", owner)
-        try:
-            remove_ipc = bool(self.get(owner, LOGIND_PATH, MANAGER, "RemoveIPC"))
+            return self.call(properties, "Get", "ss", interface, key)[1]
         except DBusErrorResponse as error:
             if not error.name.endswith(".UnknownProperty"):
                 raise
-            remove_ipc = None
-        users = frozenset(self._logged_in(owner))
-        delay = self.logind_properties([_STOP_DELAY]).get(_STOP_DELAY, 0)  # none before v240
-        return Logind(None, pid or None, self._version(), remove_ipc, users, delay / 1e6)
+        return None
 
-    def logind_properties(self, names: Iterable[str]) -> dict[str, Any]:
-        """Those that it shows. Not by GetAll, which probes the boot partition and can fail."""
-        shown = {}
-        for name in names:
-            with contextlib.suppress(DBusErrorResponse):
-                shown[name] = self.get(LOGIND, LOGIND_PATH, MANAGER, name)
-        return shown
+    def setting(self, key: str, owner: str = LOGIND) -> Any:
+        """One at a time, because GetAll probes the boot partition and can fail."""
+        return self.get(owner, LOGIND_PATH, MANAGER, key)
+
+    def logind_owner(self) -> str | None:
+        with contextlib.suppress(DBusErrorResponse):
+            return str(self.call(BUS, "GetNameOwner", "s", LOGIND))
+        return None
+
+    def logind(self) -> Logind:
+        if (owner := self.logind_owner()) is None:
+            return Logind("logind is not running")
+        pid = self.call(BUS, "GetConnectionUnixProcessID", "s", owner)
+        remove_ipc = self.setting("RemoveIPC", owner)
+        sessions = self.call(DBusAddress(LOGIND_PATH, owner, MANAGER), "ListSessions")
+        with_session = frozenset(session[1] for session in sessions)
+        users = with_session.union(self.lingering(owner, but=with_session))
+        delay = self.setting("UserStopDelayUSec", owner) or 0  # none before v240
+        return Logind(None, pid or None, self._version(), remove_ipc, users, delay / 1e6)
 
     def _version(self) -> int | None:
         with contextlib.suppress(DBusErrorResponse):
             version = self.get(_SYSTEMD, _SYSTEMD_PATH, f"{_SYSTEMD}.Manager", "Version")
-            if match := re.search(r"\d+", version):
+            if match := re.search(r"\d+", version or ""):
                 return int(match[0])
         return None
-
-    def _logged_in(self, owner: str) -> Iterator[int]:
-        manager = DBusAddress(LOGIND_PATH, owner, MANAGER)
-        with_session = {session[1] for session in self.call(manager, "ListSessions")}
-        yield from with_session
-        yield from self.lingering(owner, but=with_session)
 
     def lingering(self, owner: str = LOGIND, but: Container[int] = ()) -> Iterator[int]:
         for uid, _, path in self.call(DBusAddress(LOGIND_PATH, owner, MANAGER), "ListUsers"):
@@ -133,7 +123,7 @@ def _ask_on(bus: Bus, question: Callable[[Bus], T]) -> T:
 def ask_remove_ipc() -> object:
     """One cheap question, for polling. Any failure is an answer that can be compared."""
     try:
-        return ask(lambda bus: bus.get(LOGIND, LOGIND_PATH, MANAGER, "RemoveIPC"))
+        return ask(lambda bus: bus.setting("RemoveIPC"))
     except BUS_ERRORS as error:
         return type(error)
 

@@ -47,7 +47,7 @@ def entries(root: Path, directory: str) -> list[str]:
 
 
 def in_force(paths: Iterable[str]) -> list[str]:
-    """The *.conf among `paths` that no earlier prefix hides, in the order of reading."""
+    """The *.conf among `paths` that no earlier prefix hides, sorted by file name as bytes."""
     confs = [path for path in paths if path.endswith(".conf")]
     ranked = (path for prefix in reversed(PREFIXES) for path in confs if path.startswith(prefix))
     by_name = {os.fsencode(os.path.basename(path)): path for path in ranked}

@@ -1,4 +1,9 @@
-"""logind's configuration on disk, read as logind reads it."""
+"""logind's configuration on disk, read as logind reads it.
+
+First comes logind.conf in /etc, or from v256 the first one under any prefix. Then come the
+drop-ins, and the last assignment wins. After a malformed line no more is read, of any file.
+The tests compare this with systemd 252. The rules from v256 on are taken from its source.
+"""
 
 import math
 import os
@@ -27,15 +32,6 @@ _NOT_UTF8 = re.compile(f"[\ud800-\udfff\ufdd0-\ufdef{_PLANE_ENDS}]")
 
 
 @dataclass(frozen=True)
-class Problem:
-    line: Line
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.line}: {self.reason}."
-
-
-@dataclass(frozen=True)
 class Setting:
     key: str
     value: str
@@ -47,8 +43,9 @@ class Setting:
 class LogindConfig:
     remove_ipc: bool | None = None  # None: no file sets it, so the compiled default holds.
     decided_by: Line | None = None
-    ignored: tuple[Problem, ...] = ()  # Lines about RemoveIPC that have no effect.
-    broken: Problem | None = None  # Where logind stops reading.
+    ignored: tuple[str, ...] = ()  # A sentence for each line about RemoveIPC that has no effect.
+    stops_at: Line | None = None
+    broken: str | None = None  # Why logind stops reading there.
     settings: list[Setting] = field(default_factory=list)  # Other keys' lines, in reading order.
     commented: list[Setting] = field(default_factory=list)  # Comments of the form #Key=value.
     version: int | None = None
@@ -127,11 +124,8 @@ def _statements(file: File) -> Iterator[tuple[Line, str | None]]:
             joined[-1:] = b" "
             continue
         whole = joined.strip(WHITESPACE.encode())
-        line = Line(file.path, first, whole.decode(errors="replace")[:_QUOTED_CHARACTERS])
-        yield (
-            line,
-            None if len(joined) > _LONG_LINE_BYTES else whole.decode(errors="surrogateescape"),
-        )
+        text = None if len(joined) > _LONG_LINE_BYTES else whole.decode(errors="surrogateescape")
+        yield Line(file.path, first, whole.decode(errors="replace")[:_QUOTED_CHARACTERS]), text
         joined, first = bytearray(), 0
 
 
@@ -142,7 +136,7 @@ def _read_file(config: LogindConfig, file: File) -> None:
     for line, text in _statements(file):
         key, equals, value = (part.strip(WHITESPACE) for part in (text or "").partition("="))
         if config.broken:
-            _ignore(config, line, f"it stops reading at {config.broken.line}")
+            _ignore(config, line, f"it stops reading at {config.stops_at}")
         elif text is None:
             _stop(config, line, "the line is longer than 1 MiB")
         elif _NOT_UTF8.search(text):
@@ -160,9 +154,8 @@ def _read_file(config: LogindConfig, file: File) -> None:
         elif ABOUT_REMOVE_IPC.search(key):
             _ignore(config, line, "it does not start with exactly RemoveIPC=")
         elif equals:
-            _ignore(
-                config, line, "it is part of another key's value, as after a trailing backslash"
-            )
+            why = "it is part of another key's value, as after a trailing backslash"
+            _ignore(config, line, why)
             config.settings.append(Setting(key, value, line, file.changed_at))
 
 
@@ -174,11 +167,12 @@ def _commented_settings(file: File) -> Iterator[Setting]:
 
 
 def _stop(config: LogindConfig, line: Line, reason: str) -> None:
-    config.broken = config.broken or Problem(line, f"logind stops reading because {reason}")
-    _ignore(config, line, f"it stops reading at {config.broken.line}")
+    config.stops_at = config.stops_at or line
+    config.broken = config.broken or f"{line}: logind stops reading because {reason}."
+    _ignore(config, line, f"it stops reading at {config.stops_at}")
 
 
 def _ignore(config: LogindConfig, line: Line, reason: str) -> None:
     """Notes the line if it mentions RemoveIPC. A comment gets here if a BOM precedes it."""
     if ABOUT_REMOVE_IPC.search(line.text) and not line.text.startswith(("#", ";")):
-        config.ignored += (Problem(line, f"logind ignores {line.text!r} because {reason}"),)
+        config.ignored += (f"{line}: logind ignores {line.text!r} because {reason}.",)

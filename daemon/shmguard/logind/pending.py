@@ -2,7 +2,8 @@
 
 A reload resets every setting and reads the files again. So the test is by value: what the files
 give, or the default where they are silent, against what the running logind shows. That also
-catches a removed line. A file's time matters only where the values cannot be compared.
+catches a removed line. A file's time matters only where the values cannot be compared, as
+for a key that D-Bus does not show. There a line that was deleted goes unseen.
 """
 
 import math
@@ -39,7 +40,7 @@ def property_name(key: str) -> str:
 PROPERTIES = list(map(property_name, DEFAULTS))
 
 
-def parse(key: str, text: str, version: int | None) -> object:
+def parse(key: str, text: str, version: int | None) -> Any:
     """The value as D-Bus would show it, or None if logind ignores the line."""
     if key == "StopIdleSessionSec" and values.timespan(text) == 0:
         return values.INFINITY
@@ -52,10 +53,10 @@ def parse(key: str, text: str, version: int | None) -> object:
         return text if since is not None and since <= (version or since) else None
     if key == "SleepOperation":
         return _SLEEPS & set(values.words(text)) or set(DEFAULTS[key].split())
-    if key == "RuntimeDirectorySize":  # A share of the memory, or bytes rounded up to a page.
+    if key == _SIZE:  # A share of the memory, or bytes rounded up to a page.
         size = values.size(text)
         return values.share(text) or (size + -size % mmap.PAGESIZE if size else None)
-    if key == "RuntimeDirectoryInodesMax":
+    if key == _INODES:
         return values.size(text)
     if key.endswith("Max") or key in _LIMITS:
         return values.number(text, _LIMITS.get(key, values.INFINITY))
@@ -72,17 +73,12 @@ def pending_edits(
     """
     comparison = _Comparison(config, properties, started_at)
     sentences = [comparison.known_key(key) for key in DEFAULTS]
-    sentences += map(comparison.doubt, _newer_settings(config).values())
+    if not config.version or config.version > NEWEST_KNOWN_VERSION:  # it may know other keys
+        # logind ignores a key in the wrong case, and UserTasksMax is obsolete.
+        known = {key.lower() for key in (*DEFAULTS, "UserTasksMax")}
+        last = {one.key: one for one in config.settings if one.key.isalnum()}
+        sentences += (comparison.doubt(last[key]) for key in last if key.lower() not in known)
     return [sentence for sentence in sentences if sentence]
-
-
-def _newer_settings(config: LogindConfig) -> dict[str, Setting]:
-    """The last line of each key that only a logind newer than DEFAULTS may know."""
-    if config.version and config.version <= NEWEST_KNOWN_VERSION:
-        return {}
-    # logind ignores a key in the wrong case, and UserTasksMax is obsolete.
-    known = {key.lower() for key in (*DEFAULTS, "UserTasksMax")}
-    return {s.key: s for s in config.settings if s.key.isalnum() and s.key.lower() not in known}
 
 
 @dataclass(frozen=True)
@@ -119,24 +115,20 @@ class _Comparison:
     def _configured(self, key: str) -> tuple[Any, Setting | None]:
         """The value that a reload would give, and the last line that has a say in it."""
         value, source = parse(key, DEFAULTS[key], None), None
-        for setting in self.config.settings:
-            parsed = self._parse(setting) if setting.key == key else None
-            if parsed is not None:
+        for setting in (one for one in self.config.settings if one.key == key):
+            if (parsed := parse(key, setting.value, self.config.version)) is not None:
                 # Each line extends a list of users, and an empty one clears it.
                 value = value | parsed if key.endswith("Users") and setting.value else parsed
                 source = setting
         return value, source
-
-    def _parse(self, setting: Setting) -> Any:
-        return parse(setting.key, setting.value, self.config.version)
 
     def _unshown(self, key: str) -> str | None:
         wanted, source = self._configured(key)
         # The stock file's comments show the defaults. One with another value was once in force.
         harmless = None, wanted, parse(key, DEFAULTS[key], None)
         comments = [c for c in self.config.commented if c.key == key and DEFAULTS[key]]
-        suspects = source, *(c for c in comments if self._parse(c) not in harmless)
-        return next(filter(None, map(self.doubt, suspects)), None)
+        former = (c for c in comments if parse(key, c.value, self.config.version) not in harmless)
+        return next(filter(None, map(self.doubt, (source, *former))), None)
 
     def doubt(self, setting: Setting | None) -> str | None:
         if setting is None or setting.changed_at < self.read_at:

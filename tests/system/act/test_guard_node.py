@@ -247,13 +247,17 @@ def test_it_reads_the_journal_to_tell_that_an_unshown_setting_was_applied(node):
     wait_for_guard(shmguard, "protecting")
 
 
-def test_an_old_logind_is_not_signalled_and_a_deaf_one_only_once(node):
+def test_an_old_or_failing_logind_is_not_signalled_and_a_deaf_one_only_once(node):
     node.sh("systemctl mask --now systemd-logind")
     shmguard = node.install_shmguard(settings())
     assert shmguard.metric("shmguard_logind_remove_ipc") is None
     assert shmguard.metric("shmguard_guard_state", state="off") == 1
 
-    for kind, reason, signals in (("old", "older than v230", 0), ("deaf", "after a reload", 1)):
+    for kind, reason, signals in (
+        ("old", "older than v230", 0),
+        ("failing", "does not answer", 0),  # so a pending edit would go unseen
+        ("deaf", "after a reload", 1),
+    ):
         logind = node.start_job(*job("fake_logind", kind), uid=0)
         shmguard.wait_for_incident("exposed", saying(reason))
         shmguard.systemctl("reload")

@@ -1,5 +1,6 @@
 import math
 import os
+import re
 import time
 from fractions import Fraction
 
@@ -69,14 +70,14 @@ def test_deciding_line(read):
 )
 def test_ignored_line_is_explained(read, files, reason):
     (problem,) = read(files).ignored
-    assert reason in str(problem)
-    assert str(problem).startswith(f"{problem.line}: logind ignores ")
+    assert reason in problem
+    assert re.match(rf"(?:{'|'.join(files)}):\d: logind ignores ", problem)
 
 
 def test_fifo_is_reported_and_not_opened(tmp_path):
     lay_out(tmp_path, {MAIN: NO, f"{ETC}/b.conf": YES})
     os.mkfifo(tmp_path / ETC[1:] / "a.conf")
-    assert read_config(tmp_path).broken.line.path == f"{ETC}/a.conf"
+    assert read_config(tmp_path).broken.startswith(f"{ETC}/a.conf:1: logind stops reading")
 
 
 def test_from_256_the_first_main_file_found_is_the_only_one(read):
