@@ -8,6 +8,7 @@ can undo it if this one is killed.
 import contextlib
 import os
 import secrets
+from dataclasses import replace
 
 from shmguard import clock, text
 from shmguard.act.audit import Intent, Trail
@@ -57,15 +58,8 @@ def restore(mount: Mount, trail: Trail) -> list[str]:
                 ):
                     put_back(fd, base)
                     restored.append(original_name(path))
-            finish(
-                Incident(
-                    Kind.FIXED,
-                    Severity.INFO,
-                    f"shmguard put back {len(restored)} of {len(found)} names {what}.",
-                    "Nothing to do. One whose name is taken stays as .shmguard-PID-ID-NAME.",
-                    mount=mount,
-                    count=len(restored),
-                    segments=dict.fromkeys(restored),
-                )
-            )
+            done = f"shmguard put back {len(restored)} of {len(found)} names {what}."
+            advice = "Nothing to do. One whose name is taken stays as .shmguard-PID-ID-NAME."
+            fixed = Incident(Kind.FIXED, Severity.INFO, done, advice, mount=mount)
+            finish(replace(fixed, count=len(restored), segments=dict.fromkeys(restored)))
     return restored

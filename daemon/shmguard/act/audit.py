@@ -18,9 +18,7 @@ class Intent:
     what: str  # completes "shmguard is about to ...", with no full stop
     mount: Mount | None = None
     uid: int | None = None
-    names: Mapping[str, Process | None] | None = (
-        None  # all that it will delete, with their creators
-    )
+    names: Mapping[str, Process | None] | None = None  # what it will delete, and the creators
     size: int | None = None
 
 
@@ -36,18 +34,19 @@ class Trail:
         A deletion is refused if it cannot be recorded. Any other change goes ahead, because a
         full disk must not keep the guard down.
         """
+        cause, asker = intent.cause, self.requested_by
         started = Incident(
             Kind.CHANGE_STARTED,
             Severity.INFO,
-            f"shmguard is about to {intent.what}. Requested by {self.requested_by}.",
+            f"shmguard is about to {intent.what}. Requested by {asker}.",
             "Nothing to do. If no result follows, the change was interrupted.",
             uid=intent.uid,
             mount=intent.mount,
             count=len(intent.names) if intent.names else 1,
             segments=intent.names or {},
             size=intent.size,
-            cause=intent.cause,
-            requested_by=self.requested_by,
+            cause=cause,
+            requested_by=asker,
         )
         started = replace(started, change=started.id)
         if not self.write(started) and intent.names:
@@ -56,11 +55,7 @@ class Trail:
             )
 
         def finish(result: Incident) -> None:
-            self.write(
-                replace(
-                    result, cause=intent.cause, requested_by=self.requested_by, change=started.id
-                )
-            )
+            self.write(replace(result, cause=cause, requested_by=asker, change=started.id))
 
         try:
             yield finish

@@ -18,11 +18,9 @@ _DONE = b"done"
 
 
 def _become(uid: int, gid: int) -> None:
-    try:
-        groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
-    except KeyError:
-        groups = [gid]
-    os.setgroups(groups)
+    os.setgroups([gid])
+    with contextlib.suppress(KeyError):  # a user with no name has no other group
+        os.initgroups(pwd.getpwuid(uid).pw_name, gid)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
 

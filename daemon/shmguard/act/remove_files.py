@@ -1,8 +1,20 @@
 """Deletes files as root, in directories that any user can write to.
 
 Whatever has changed since it was listed, is in use, or lies behind a link or a mount stays, and so
-does the rest of its directory. All is checked once with nothing touched. Then each file or whole
-directory is moved aside, checked again after a pause, and only then deleted.
+does the rest of its directory. Linux deletes by name, and a name can pass to another file, so:
+
+1. Every file and its lease are checked with nothing touched. The caller records what will go.
+2. The file, or the whole directory, is moved aside. If that was another file, it is put back.
+3. A pause lets an open arrive that had already found the name.
+4. The inode and the lease are checked again, and the file is unlinked.
+
+What a user may try meanwhile, and why it fails:
+
+A symlink in a directory's place   Each step opens by descriptor, with O_NOFOLLOW.
+A bind mount in the tree           No step leads to another mount id.
+Deep nesting                       The walk stops at tree.MAX_DEPTH, and that whole tree stays.
+A FIFO in a file's place           Only a checked regular file is ever opened.
+A hard link to another's file      The owner must match, and only that one name goes.
 """
 
 import contextlib
@@ -91,13 +103,6 @@ def _move_aside(parent: int, base: str, expected: Stamp) -> str:
     return moved
 
 
-def _delete(parent: int, moved: str) -> int:
-    """Returns the bytes freed."""
-    status = os.lstat(moved, dir_fd=parent)
-    os.unlink(moved, dir_fd=parent)
-    return status.st_blocks * tree.BLOCK_BYTES if status.st_nlink == 1 else 0
-
-
 class FileRemover:
     """Call `check`, and then `remove` unless it is a dry run."""
 
@@ -136,9 +141,8 @@ class FileRemover:
             try:
                 for name in group:
                     with contextlib.suppress(FileNotFoundError):
-                        parent, base = self._at(name)
-                        sizes[name] = self._check_one(name, parent, base, holders, lease=lease)
-                        if why := self._cannot_go(name, parent, base):
+                        sizes[name] = self._check_one(name, holders, lease=lease)
+                        if why := self._cannot_go(name, *self._at(name)):
                             if not around_others:
                                 raise KeepError(why)
                             staying.update(lineage(name))
@@ -150,9 +154,8 @@ class FileRemover:
                 self._units += trees(going)
                 self.sizes |= going
 
-    def _check_one(
-        self, name: str, parent: int, base: str, holders: Holders, *, lease: bool
-    ) -> int:
+    def _check_one(self, name: str, holders: Holders, *, lease: bool) -> int:
+        parent, base = self._at(name)
         expected, status = self._listed[name], os.lstat(base, dir_fd=parent)
         if holders.of((self._device, expected.inode)):
             raise KeepError(IN_USE)
@@ -246,10 +249,12 @@ class FileRemover:
             self._put_off(unit, error)
 
     def _delete(self, name: str, parent: int, base: str, top: str) -> int:
+        """Returns the bytes freed."""
         if stat.S_ISDIR(self._listed[name].mode):
             os.rmdir(base, dir_fd=parent)
             return 0
-        # A process with a descriptor of the directory can still change the names in it.
-        return _delete(
-            parent, base if name == top else _move_aside(parent, base, self._listed[name])
-        )
+        if name != top:  # a process with a descriptor of the directory can still change its names
+            base = _move_aside(parent, base, self._listed[name])
+        status = os.lstat(base, dir_fd=parent)
+        os.unlink(base, dir_fd=parent)
+        return status.st_blocks * tree.BLOCK_BYTES if status.st_nlink == 1 else 0

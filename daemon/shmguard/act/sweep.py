@@ -1,9 +1,19 @@
-"""The lists of the sweeps that are owed: what each user had left at their logout."""
+"""The lists of the sweeps that are owed: what each user had left at their logout.
+
+Each is UID.json. A list that is malformed, or of another version, removes nothing. Version 1 has:
+
+logout  Unix time, at or just before the moment when logind let the user go
+files   by path below /dev/shm: inode, uid, mode, and atime, mtime and ctime in nanoseconds.
+        A byte that is not UTF-8 is a lone surrogate, U+DC80 to U+DCFF
+ipc     for each object: shm, sem or msg, its id, its key, and the times of /proc/sysvipc; or
+        mqueue, its inode, its name, and its atime, mtime and ctime in seconds
+wanted  optional: after new work of the user, the names that stay
+tries   optional: how often an open has interrupted the sweep
+"""
 
 import contextlib
 import json
 import logging
-import os
 import stat
 from collections.abc import Collection
 
@@ -39,11 +49,7 @@ def list_for(uid: int, logout: float, mount: Mount | None) -> Sweep:
                 "%s has too many names to list in %d s. Some files of uid %d will not be swept.",
                 *(mount, LIST_SECONDS, uid),
             )
-        listed = {
-            name: stamp
-            for name, stamp in listed.items()
-            if name.partition("/")[0] not in walk.unread
-        }
+        listed = {n: stamp for n, stamp in listed.items() if n.partition("/")[0] not in walk.unread}
     objects = [item for item in ipc.objects() if is_left_ipc(item, uid, logout)]
     return Sweep(uid, logout, listed, objects)
 
@@ -110,13 +116,9 @@ def cancel_all() -> None:
 def note_put_back(mount: Mount, names: Collection[str]) -> None:
     """Our own renames moved these files' change times, which must not pass for use."""
     for listed in filter(None, map(load, owed())):
-        for name in listed.files.keys() & names:
-            directory, _, base = name.rpartition("/")
-            with (
-                contextlib.suppress(OSError),
-                tree.reach(mount) as top,
-                tree.closing(tree.open_below(top, directory)) as parent,
-            ):
-                changed = os.lstat(base, dir_fd=parent).st_ctime_ns
-                listed.files[name] = listed.files[name]._replace(ctime_ns=changed)
+        with contextlib.suppress(OSError), tree.reach(mount) as top:
+            moved = listed.files.keys() & names
+            for name, status, _ in tree.Walk(top, only=moved):
+                if name in moved:
+                    listed.files[name] = listed.files[name]._replace(ctime_ns=status.st_ctime_ns)
         save(listed)
