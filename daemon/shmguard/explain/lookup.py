@@ -1,8 +1,11 @@
 """What a daemon, or its history alone, knows of an error and its job, for one user's eyes."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields
+from itertools import chain
+from math import inf
 
 from shmguard import clock, text
 from shmguard.explain.evidence import AFTER_SECONDS, BEFORE_SECONDS, NEAR_SECONDS, RECENT_SECONDS
@@ -14,7 +17,7 @@ from shmguard.model.outcome import Fate
 from shmguard.model.records import HOST, NAMES_KEPT, Json, State
 from shmguard.model.run import Run
 from shmguard.publish import report
-from shmguard.publish.history import History, Stored
+from shmguard.publish.history import History
 from shmguard.watch.view import View
 
 _KINDS = [k for k in Kind if any("explained_as" in cause for cause in row(k)["causes"].values())]
@@ -27,10 +30,6 @@ _MOST_RUN_PEAKS = 20_000
 _Covered = dict[str, Json | None]  # name: its creator
 
 
-def _own(viewer: int, process: Json | None) -> Json | None:
-    return process if process and report.may_see(viewer, process["uid"]) else None
-
-
 def _shown(viewer: int, incident: Json, summary: str | None, covered: _Covered) -> Iterator[Json]:
     """Of a node-wide incident a user gets only the summary, whichever names they ask about."""
     is_anothers = viewer != 0 and incident["uid"] not in (None, viewer)
@@ -38,8 +37,9 @@ def _shown(viewer: int, incident: Json, summary: str | None, covered: _Covered) 
         return
     if shown := report.record_for(viewer, incident, summary):
         names = covered if report.may_see(viewer, incident["uid"]) else {}
+        own = {name: by for name, by in names.items() if by and report.may_see(viewer, by["uid"])}
         yield shown | {
-            "covered": {name: _own(viewer, creator) for name, creator in names.items()},
+            "covered": dict.fromkeys(names) | own,
             "whole": incident["count"] <= NAMES_KEPT and not incident["inferred"],
         }
 
@@ -67,19 +67,14 @@ def from_history(
     stored = history.concerning(uid, _KINDS, since, until, _MOST_INCIDENTS)
     if since:  # a mount can stay broken for longer than that
         stored += history.concerning(uid, [Kind.BAD_MOUNT], 0, since, _MOST_INCIDENTS)
-    found: dict[int, tuple[Stored, _Covered]] = {one.number: (one, {}) for one in stored}
+    found, covered = {one.number: one for one in stored}, defaultdict[int, _Covered](dict)
     for name in names:
         for one, creator in history.covering(name, uid):
-            found.setdefault(one.number, (one, {}))[1][name] = creator
+            found[one.number], covered[one.number][name] = one, creator
+    each = (_shown(viewer, one.incident, one.summary, covered[n]) for n, one in found.items())
     span = (moment - NEAR_SECONDS, moment + NEAR_SECONDS) if moment else (now - RECENT_SECONDS, now)
-    return {
-        "incidents": [
-            shown
-            for one, covered in found.values()
-            for shown in _shown(viewer, one.incident, one.summary, covered)
-        ],
-        "peaks": [asdict(peak) for peak in history.mount_peaks(*span, _MOST_PEAKS)],
-    }
+    peaks = history.mount_peaks(*span, _MOST_PEAKS)
+    return {"incidents": list(chain(*each)), "peaks": list(map(asdict, peaks))}
 
 
 def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
@@ -89,7 +84,7 @@ def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
         for change in (view.ledger.activity.since() if view.ledger and names else ())
         if change.name in names and report.may_see(viewer, change.uid)
     }
-    changes = (change.to_json() for change in sorted(latest.values(), key=lambda c: c.number))
+    changes = sorted(latest.values(), key=lambda change: change.number)
     counted = view.census.time if view.census else 0
     gone = {(n, at) for (n, op, at), c in latest.items() if op == "unlink" and c.time > counted}
     segments = (
@@ -102,10 +97,7 @@ def from_view(view: View, viewer: int, names: Sequence[str]) -> Json:
     )
     return {
         "conditions": list(visible(viewer, names, view.conditions.active())),
-        "changes": [
-            one | {key: _own(viewer, one[key]) for key in ("process", "creator")} | {"pid": None}
-            for one in changes
-        ],
+        "changes": [report.change_for(viewer, change.to_json()) for change in changes],
         "segments": list(segments),
         "mounts": [
             {key: mount[key] for key in ("mount", "scope", "size_bytes", "used_bytes")}
@@ -149,10 +141,11 @@ def _means(typed: str, workload: str, name: str | None) -> bool:
     return spelling.means(typed, workload, name) or (name or "").endswith(f"/{typed}")
 
 
-def _life(runs: list[Run], moment: float | None) -> tuple[Run, float]:
-    """The one at that moment, or else the latest, and when the one before it had ended."""
-    begun = [run for run in runs if moment is None or run.first_seen <= moment] or runs[:1]
-    return begun[-1], (begun[-2].ended_by or 0) if len(begun) > 1 else 0
+def _life(runs: list[Run], moment: float | None) -> tuple[Run, float, float]:
+    """The one at that moment, or else the latest. With the last one's end and the next's start."""
+    at = max(sum(moment is None or run.first_seen <= moment for run in runs) - 1, 0)
+    since = (runs[at - 1].ended_by or 0) if at else 0
+    return runs[at], since, min((run.first_seen for run in runs[at + 1 :]), default=inf)
 
 
 def _of_a_job(viewer: int, typed: str, incident: Json, *, is_viewers: bool) -> Json | None:
@@ -183,23 +176,17 @@ def find_run(
     in_memory = [one.to_record() for one in recent]
     for typed in words[:_MOST_WORDS]:
         known: Json = dict.fromkeys(field.name for field in fields(Run))
-        since, until = 0.0, float("inf")
+        since, until = 0.0, inf
         if lives := [run for run in runs if _means(typed, run.workload, run.name)]:
-            run, since = _life(lives, moment)
-            if run is not lives[-1]:
-                until = lives[lives.index(run) + 1].first_seen
+            run, since, until = _life(lives, moment)
             known, typed = asdict(run), run.workload  # noqa: PLW2901
         stored = history.incidents(since=since, uid=uid, workload=typed, limit=_MOST_OF_A_RUN)
         stored += history.mentioning(typed, _MOST_OF_A_RUN) if lives else []
         records = (*(one.incident for one in stored), *in_memory)
         shown = (_of_a_job(viewer, typed, one, is_viewers=bool(lives)) for one in records)
         incidents = {one["id"]: one for one in shown if one}
-        own = [
-            one
-            for one in peaks
-            if spelling.means(typed, one.workload or one.scope, one.name)
-            and since - AFTER_SECONDS < one.hour < until
-        ]
+        own = [one for one in peaks if spelling.means(typed, one.workload or one.scope, one.name)]
+        own = [one for one in own if since - AFTER_SECONDS < one.hour < until]
         names = [(one.workload or one.scope, one.name) for one in own]
         for one in incidents.values():
             names += zip(one["workloads"], one["workload_names"], strict=True)
@@ -212,12 +199,7 @@ def find_run(
             private = (one for one in during if one["scope"] == known["workload"])
             known |= next(({key: one[key] for key in ("mount", "scope")} for one in private), {})
         fates = {(one.workload, one.fate) for one in history.outcomes(since, until, uid)}
-        return (
-            known
-            | {
-                "lost": (typed, Fate.LOST) in fates,  # it failed soon after a fault
-                "peak_bytes": max((one.bytes for one in own), default=None),
-                "incidents": during[-_MOST_OF_A_RUN:],
-            }
-        )
+        known["lost"] = (typed, Fate.LOST) in fates  # it failed soon after a fault
+        known["peak_bytes"] = max((one.bytes for one in own), default=None)
+        return known | {"incidents": during[-_MOST_OF_A_RUN:]}
     return None

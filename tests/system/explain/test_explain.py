@@ -186,6 +186,16 @@ def test_a_name_that_its_creator_removed(sandbox):
     assert f"its own creator, pid {program.pid}" in answer["cause"]
 
 
+def test_a_user_learns_which_of_the_systems_processes_removed_her_idle_file(sandbox):
+    daemon = Daemon(sandbox)
+    sandbox.sh("echo > /dev/shm/idle", uid=ALICE)
+    wait_for(lambda: "idle" in daemon.cli("ls", uid=ALICE).stdout)
+    cleaner = sandbox.spawn(*python("-c", "import os; os.unlink('/dev/shm/idle'); input()"))
+    wait_for(lambda: daemon.metric("shmguard_segments_unlinked_total", verdict="cleanup"))
+    answer = daemon.cli_json("explain", missing("idle"), uid=ALICE)
+    assert f"pid {cleaner.pid} " in answer["cause"]
+
+
 def test_the_history_is_read_without_a_daemon_and_never_changed(sandbox):
     daemon = Daemon(sandbox)
     _, incident = remove_under_a_job(daemon, "weights")
