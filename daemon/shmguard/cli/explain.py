@@ -35,17 +35,14 @@ def _with_progress(log: BinaryIO, size: int) -> AbstractContextManager[BinaryIO]
 
 def _read(file: Path | None) -> Given:
     """None is standard input."""
-    name = file or "standard input"
+    name = str(file or "standard input")
     try:
         with open(file or 0, "rb", closefd=file is not None) as log:
             status = os.fstat(log.fileno())
             with _with_progress(log, status.st_size) as read:
-                chunks = archives.chunks(read, lambda damage: output.note(f"{name} {damage}"))
-                sighting = logscan.scan(chunks)
+                sighting = logscan.scan(archives.chunks(read, name, output.note))
     except OSError as error:
         raise ShmguardError(f"cannot read {name}: {error.strerror}") from None
-    except archives.UnreadableError as error:
-        raise ShmguardError(f"{name} {error}") from None
     if file is None or not stat.S_ISREG(status.st_mode):
         return Given(sighting)
     return Given(sighting, file=file.absolute(), written_at=status.st_mtime)

@@ -19,11 +19,12 @@ from shmguard.explain.evidence import AFTER_SECONDS, SYMPTOMS, Evidence, Questio
 from shmguard.explain.logscan import Sighting
 from shmguard.explain.origin import Elsewhere
 from shmguard.explain.signatures import UNRECOGNISED
-from shmguard.linux import procfs, slurm, tree
+from shmguard.linux import limits, slurm, tree
 from shmguard.model.families import OTHER
 from shmguard.model.incident import mount_fault
 from shmguard.model.records import DEV_SHM, Json
 from shmguard.policy.advice import ANY_USER
+from shmguard.policy.limits import MAPPINGS
 from shmguard.publish import history
 from shmguard.watch.users import name_or_uid
 
@@ -178,12 +179,6 @@ def _owners(asked: Question) -> dict[str, int]:
     return owners
 
 
-def _max_map_count() -> int | None:
-    with contextlib.suppress(OSError):
-        return int(procfs.read("/proc/sys/vm/max_map_count"))
-    return None
-
-
 def _gather(config: Config, asked: Question, daemon: Client | None, files: list[Path]) -> Evidence:
     known = _ask(daemon, asked) if daemon else None
     view = snapshot.look(config, [os.path.realpath(DEV_SHM)], seconds=_STAGE_SECONDS)
@@ -206,7 +201,7 @@ def _gather(config: Config, asked: Question, daemon: Client | None, files: list[
     return Evidence(
         **known,
         open_files=resource.getrlimit(resource.RLIMIT_NOFILE),
-        max_map_count=_max_map_count(),
+        max_map_count=limits.read_sysctls([MAPPINGS]).get(MAPPINGS),
         owners=_owners(asked),
     )
 

@@ -10,6 +10,7 @@ from functools import partial
 from io import BufferedIOBase, BufferedReader, RawIOBase
 from typing import BinaryIO, cast
 
+from shmguard.errors import ShmguardError
 from shmguard.explain.logscan import BLOCK_BYTES
 
 _READERS: dict[bytes, Callable[[BufferedReader], BufferedIOBase]] = {
@@ -34,11 +35,7 @@ _REFUSED = {
 }
 
 
-class UnreadableError(Exception):
-    """Its text goes after the log's name."""
-
-
-def chunks(file: BinaryIO, on_damage: Callable[[str], None]) -> Iterator[bytes]:
+def chunks(file: BinaryIO, name: str, note: Callable[[str], None]) -> Iterator[bytes]:
     """A job that is killed leaves its compressed log cut short, so what can be read is read."""
     log: BufferedReader = BufferedReader(cast("RawIOBase", file))  # to peek
     head = log.peek()
@@ -49,12 +46,12 @@ def chunks(file: BinaryIO, on_damage: Callable[[str], None]) -> Iterator[bytes]:
         first = read()
         for magic, (what, tool) in _REFUSED.items():
             if re.match(magic, first):
-                raise UnreadableError(f"is {what}. Use: {tool} LOG | shmguard explain")
+                raise ShmguardError(f"{name} is {what}. Use: {tool} LOG | shmguard explain")
         yield first
         yield from iter(read, b"")
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if getattr(error, "errno", None):  # the disk's fault, and not the data's
             raise
         if not first:
-            raise UnreadableError(f"is damaged: {error}") from None
-        on_damage(f"is damaged, so only its start was read: {error}")
+            raise ShmguardError(f"{name} is damaged: {error}") from None
+        note(f"{name} is damaged, so only its start was read: {error}")

@@ -134,7 +134,8 @@ def _facts(found: list[Candidate], question: Question) -> Iterator[Json]:
     # What was merely recent, or has another cause, would only cloud the answer.
     alike = (one for one in found[1:] if one.confirmed or (one.tie and one.cause == found[0].cause))
     for one in [*found[:1], *alike][:_MOST_CANDIDATES]:
-        yield _item(one.source, one.story, one.tie, one.stored_id)
+        stored_id = one.record["id"] if one.source == "history" else None
+        yield _item(one.source, one.story, one.tie, stored_id)
     if run := question.run:
         during = (one for one in run["incidents"] if text.epoch(one["time"]) <= question.latest)
         for other in {(one["kind"], one["cause"]): one for one in during}.values():

@@ -130,7 +130,6 @@ class Candidate:
     advice: str | None = None  # where the record has a fix more exact than the cause's
     is_for_user: bool = False  # that advice says what to do without root
     record: Json = field(default_factory=dict)
-    stored_id: str | None = None  # by which `shmguard events` knows the incident
 
     @classmethod
     def of(cls, incident: Json, *, active: bool = False) -> "Candidate":
@@ -143,7 +142,6 @@ class Candidate:
             advice=None if incident["kind"] in (Kind.REAPED, Kind.REMEDIED) else incident["advice"],
             is_for_user=incident["cause"] == "logind" or bool(wording.own_part(incident)),
             record=incident,
-            stored_id=None if active else incident["id"],
         )
 
     def is_in_reach(self, question: Question) -> bool:

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from shmguard.errors import ShmguardError
 from shmguard.explain import archives
 from shmguard.explain.logscan import scan
 from support.cache import CHECKOUT
@@ -18,7 +19,7 @@ each_format = pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, 
 
 def read(data):
     notes = []
-    return scan(archives.chunks(io.BufferedReader(io.BytesIO(data)), notes.append)), notes
+    return scan(archives.chunks(io.BufferedReader(io.BytesIO(data)), "log", notes.append)), notes
 
 
 def tar():
@@ -48,7 +49,7 @@ def test_a_log_that_was_cut_short_is_read_as_far_as_it_goes(compress):
     sighting, (note,) = read(compress(LOG) + compress(random.Random(0).randbytes(9000))[:4000])
     assert sighting.symptom == "name_missing"
     assert "only its start" in note
-    with pytest.raises(archives.UnreadableError, match="damaged"):
+    with pytest.raises(ShmguardError, match="damaged"):
         read(compress(LOG)[:10])
 
 
@@ -66,7 +67,7 @@ def test_a_log_that_was_cut_short_is_read_as_far_as_it_goes(compress):
     ids=["zip", "tar", "tgz", "twice", "lzma", "zstd", "7z"],
 )
 def test_any_other_archive_is_refused(data, words):
-    with pytest.raises(archives.UnreadableError, match=words):
+    with pytest.raises(ShmguardError, match=words):
         read(data)
 
 
