@@ -28,7 +28,11 @@ def _compare(what: str, ours: list[float], peer: str, theirs: list[float], most:
 
 
 def commands() -> None:
-    """From a command's start to its end"""
+    """From a command's start to its end
+
+    Each runs 5 times. `check` is set against `--version`. With 100,000 files and no daemon, `check`
+    and `status` are set against `du`.
+    """
     with Sandbox(size="8g") as box:
         daemon = Daemon(box)
         box.before_close.clear()

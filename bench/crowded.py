@@ -100,7 +100,11 @@ def _beside_reap(box: Sandbox, daemon: Daemon) -> list[float]:
 
 
 def lone_epilog(parts: str = "") -> None:
-    """a one-file epilog, alone and beside another user's many files"""
+    """a one-file epilog, alone and beside another user's many files
+
+    The epilog reaps the one file that its job left, in 5 rounds: alone, beside 200,000 leftovers,
+    during the reap of those, and beside a data set of 2 million files.
+    """
 
     def compare(what: str, seconds: list[float]) -> None:
         ratio = statistics.median(seconds) / statistics.median(alone)
@@ -120,7 +124,10 @@ def lone_epilog(parts: str = "") -> None:
 
 
 def memory() -> None:
-    """the peak memory of the daemon and of `ls --json`, with 200,000 leftovers"""
+    """the peak memory of the daemon and of `ls --json`, with 200,000 leftovers
+
+    The daemon's peak is read before the leftovers are reaped, and again at the reap's end.
+    """
 
     def compare(what: str, peak: float) -> None:
         show(what, f"{peak:.0f} MiB", "at most 150", peak <= 150)

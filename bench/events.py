@@ -81,7 +81,14 @@ def microseconds_an_event(name: str) -> list[float]:
 
 
 def cpu(parts: str = "") -> None:
-    """CPU at 10,000 creates and 10,000 unlinks a second"""
+    """CPU at 10,000 creates and 10,000 unlinks a second
+
+    A C program makes the names, and unlinks them at once (PyTorch's default strategy), 200 ms
+    later, or 200 ms later from a peer (its `file_system`). Evenly spaced events are the worst case
+    of `inotifywait`, which wakes for each, and bursts of 16 are its best. In 5 rounds, each watcher
+    gets each load for 2 s. The output of `inotifywait` is discarded, and the daemon's counters must
+    match the load. `cpu=others` adds `fatrace`, a bare pyinotify loop, and shmguard on inotify.
+    """
     asked, pair = chosen(parts, ("shmguard", "others")), ["inotifywait", "shmguard"]
     names = [*PEERS, *BACKENDS] if "others" in asked else pair
     rounds = []
@@ -101,7 +108,11 @@ def cpu(parts: str = "") -> None:
 
 
 def loss() -> None:
-    """Events lost while one core creates and unlinks flat out"""
+    """Events lost while one core creates and unlinks flat out
+
+    The program of `cpu` runs for 30 s with each name unlinked at once, and for 30 s with each
+    unlinked 2,000 names later. The daemon's counters are compared with its own.
+    """
     for load, lag in (("unlinked at once", 0), ("unlinked 2,000 names later", 2000)):
         with watching("shmguard") as (box, pid, daemon):
             assert daemon

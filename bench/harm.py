@@ -388,7 +388,13 @@ def _run(case: Case) -> None:
 
 
 def harm(parts: str = "") -> None:
-    """Whether healthy work does worse with the remedies on"""
+    """Whether healthy work does worse with the remedies on
+
+    Each case runs once each way, and most container programs with and without a memory limit. In
+    `leak`, a cgroup of 2 GiB stands for the node, and a neighbour takes 1200 MiB just before
+    containers write to their mounts at full speed. They got their room before it grew, so four of
+    them race the lowering: one run proves little.
+    """
     show("", f"{'no shmguard':<26}remedies")
     for part in chosen(parts, PARTS):
         heading(part)

@@ -61,7 +61,11 @@ def _run_containers(box: Sandbox, podman: Podman, seconds: float, tally: Counter
 
 
 def healthy(length: str = LENGTH) -> None:
-    """Healthy mixed work with all remedies on. For another length than an hour: healthy=10m"""
+    """Healthy mixed work with all remedies on. For another length than an hour: healthy=10m
+
+    DataLoaders, `multiprocessing`, joblib and containers run side by side. No job may fail, no file
+    may be lost, and no chosen size may change.
+    """
     seconds, tally = parse_duration(length), Counter[str]()
     with Sandbox(size="4g", pid_namespace=True) as box:
         podman, daemon = Podman(box), Daemon(box, path=None, config=SETTINGS)

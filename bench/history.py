@@ -45,7 +45,11 @@ SHAPES = {
 
 
 def history(parts: str = "") -> None:
-    """Trimming 13 MiB of history to 1 MiB. A write waits for one call of `trim`"""
+    """Trimming 13 MiB of history to 1 MiB. A write waits for one call of `trim`
+
+    The history holds small incidents of 50 users, the hourly peaks of 150 containers, or reaps of
+    50,000 names. The figures are the CPU in all, and the longest step.
+    """
     for part in chosen(parts, tuple(SHAPES)):
         title, add = SHAPES[part]
         with tempfile.TemporaryDirectory() as directory:

@@ -96,7 +96,11 @@ def explain(daemon: Daemon, log: bytes) -> tuple[float, str]:
 
 
 def logscan() -> None:
-    """`explain` on a job's log, with a daemon"""
+    """`explain` on a job's log, with a daemon
+
+    Each kind of log has 20 MB and is read once. The time is the CPU of the command and the daemon
+    together, and the speed leaves out the start. Memory is compared between 10 MB and 200 MB.
+    """
     for size_mb in 10, 200:
         peak = peak_mebibytes(megabyte(STEP), size_mb)
         show(f"peak allocation for {size_mb} MB", f"{peak:.1f} MiB")

@@ -66,7 +66,13 @@ def _start_containers(host: str, box: Sandbox, podman: Podman, daemon: Daemon) -
 
 
 def discovery() -> None:
-    """Real Podman containers, one after another"""
+    """Real Podman containers, one after another
+
+    Podman starts 10 in turn. The time runs from the birth of a container's PID 1, before runc has
+    set it up, to the daemon's fanotify mark on its mount. Ten more map 128 MiB and write to it as
+    their first act, and must be named in a `sigbus`. A busy host has two loops a core that run one
+    program after another.
+    """
     with Sandbox() as box:
         podman, daemon = Podman(box), Daemon(box, path=None)
         box.before_close.pop()
@@ -120,13 +126,21 @@ def _show_cpu(box: Sandbox, *, starting: bool, in_all: float, for_mounts: float)
 
 
 def containers() -> None:
-    """With 300 containers that do nothing"""
+    """With 300 containers that do nothing
+
+    They run in the host's pid namespace, so the daemon hears of each `exec`. CPU is taken over 60
+    s, once the daemon has settled. The mounts' part is what a second daemon saves by watching only
+    the host's mount.
+    """
     with _crowded_node() as box:
         _show_cpu(box, starting=False, in_all=0.5, for_mounts=0.25)
 
 
 def starts() -> None:
-    """With 300 containers, and one more starting and one ending each second"""
+    """With 300 containers, and one more starting and one ending each second
+
+    The method is that of `containers`, with 60 starts.
+    """
     with _crowded_node() as box:
         _show_cpu(box, starting=True, in_all=3, for_mounts=2.5)
 
@@ -176,7 +190,13 @@ def _second_step() -> None:
 
 
 def growth(parts: str = "") -> None:
-    """Whether a Podman container gets its larger /dev/shm in time"""
+    """Whether a Podman container gets its larger /dev/shm in time
+
+    For the first step, Podman starts 100 containers in turn, alone and then beside 300 others. The
+    time runs from the birth of a container's PID 1 to the end of the resize, and each confirms its
+    new size. For the second, a DataLoader with 8 GiB in flight starts 100 times in a default
+    container with no memory limit.
+    """
     every = {
         "alone": lambda: _first_step(0),
         "crowded": lambda: _first_step(CONTAINERS),

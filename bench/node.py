@@ -208,7 +208,13 @@ def _ten_times(scan: float) -> None:
 
 
 def node(parts: str = "") -> None:
-    """2,000 processes, 64 of them large, 20,000 threads and 300 container mounts"""
+    """2,000 processes, 64 of them large, 20,000 threads and 300 container mounts
+
+    A large process has 5,000 mappings and 2,000 descriptors. The node is a pid namespace, so the
+    daemon hears of no `exec` and polls for new containers. Timings are of 3 rounds. Scans and 8
+    epilogs at once are set against one `fuser -m /dev/shm`. CPU is taken over 180 s at rest, and
+    over 60 starts of a container, one a second.
+    """
     older = [f"nccl-Older{n}" for n in range(REMOVALS // 2)]
     with Sandbox(size="2300m", pid_namespace=True) as box:
         Puppet(box, *(f"hold('{name}')" for name in older), cgroup=slurm(next(_numbers)))

@@ -116,7 +116,11 @@ def _round(box: Sandbox, mount: Mount, delete: Callable[..., None]) -> Counter[s
 
 
 def race() -> None:
-    """A job renames over an orphan, makes it anew or opens it, while it is being deleted."""
+    """A job renames over an orphan, makes it anew or opens it, while it is being deleted.
+
+    The job is told of each file as the deleter opens it. No file that it then has open may be
+    deleted, in 1,000,000 races. The peer takes a lease, checks the inode and unlinks.
+    """
     with Sandbox() as box:
         root = str(box.path("/"))
         mount = Mount(tree.identify_at(root, "/dev/shm"), "/dev/shm", HOST, ((root, "/dev/shm"),))

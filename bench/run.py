@@ -1,4 +1,8 @@
-"""Runs the benchmarks named, or all. Needs root and a quiet machine; see docs/performance.md."""
+"""Runs the benchmarks named, or all, which takes three hours. Needs root and a quiet machine.
+
+Each function states its method, and docs/performance.md has the results. A figure is a median, with
+the lowest and highest in brackets. The daemon runs whole, and its CPU includes every thread.
+"""
 
 import argparse
 import ast
@@ -107,9 +111,11 @@ def _run(asked: str, sources: dict[str, Path], *, quick: bool) -> bool:
     return not failed
 
 
-def _title(name: str) -> str | None:
+def _title(name: str) -> str:
+    """The first line of its docstring. The rest is its method."""
     module = ast.parse((CHECKOUT / f"bench/{BENCHMARKS[name]}.py").read_text())
-    return next(ast.get_docstring(one) for one in module.body if getattr(one, "name", "") == name)
+    (function,) = (one for one in module.body if getattr(one, "name", "") == name)
+    return ast.get_docstring(function).splitlines()[0]
 
 
 def main() -> None:

@@ -82,7 +82,13 @@ def _cost(mounts: int) -> Cost:
 
 
 def scale() -> None:
-    """200,000 segments, held by 2,000 processes, in 250 mounts"""
+    """200,000 segments, held by 2,000 processes, in 250 mounts
+
+    250 pods have a mount and 8 processes each, and each process has 100 segments both open and
+    mapped. A tenth of that shows whether growth is linear. Memory is the peak by the first full
+    census. CPU is taken from the end of one census to the end of the next, with a scrape every 15
+    s. A costly census is put off, so each size can take ten minutes.
+    """
     tenth, whole = _cost(MOUNTS // 10), _cost(MOUNTS)
     figure = "{:.0f} MiB at the peak, {:.2f}% of a core, {:.1f} s a census"
     show("a tenth of that", figure.format(*tenth))
@@ -114,7 +120,12 @@ def _round(box: Sandbox, number: int) -> None:
 
 
 def soak() -> None:
-    """10 million events, with pids, workloads and mounts coming and going"""
+    """10 million events, with pids, workloads and mounts coming and going
+
+    About 250 jobs start and end. Half have a mount of their own, and half run 200 short-lived
+    commands. After 2 million events, the lowest sample of each quarter is taken, of memory and of
+    descriptors.
+    """
     with _daemon() as (box, daemon, pid):
         samples = []
         for number in itertools.count(1):

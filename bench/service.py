@@ -66,7 +66,12 @@ def _in_the_foreground(what: str, *, held: bool) -> None:
 
 
 def idle(parts: str = "") -> None:
-    """With nothing happening"""
+    """With nothing happening
+
+    The daemon is measured for 60 s, from 40 s after its start, with a few dozen processes and no
+    scrape: as the unit, guarding, and in the foreground with no D-Bus. A wake-up is a context
+    switch of any thread.
+    """
     for part in chosen(parts, ("foreground", "holder", "unit")):
         if part == "foreground":
             _in_the_foreground("in the foreground, with no logind", held=False)
@@ -99,7 +104,12 @@ def _scrape_milliseconds(service: Service) -> float:
 
 
 def storm() -> None:
-    """While another user creates and unlinks flat out"""
+    """While another user creates and unlinks flat out
+
+    The unit runs on a test node with the guard off, while a C program makes names on one core. The
+    real logind purges another user's job 5 times, each timed up to its journal entry. Of 500
+    scrapes, the 99th percentile counts.
+    """
     with unit({"guard": {"mode": "observe"}}) as (node, service, _):
         churning = node.start_job(*churn(node, 3600), uid=BOB)
         delays = [_seconds_to_report(node, service, number) for number in range(PURGES)]

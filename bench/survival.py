@@ -238,7 +238,11 @@ def _table(asked: str, **cases: Case) -> None:
 
 
 def survival(asked: str = "") -> None:
-    """Which jobs live through each fault"""
+    """Which jobs live through each fault
+
+    Each case runs once in each column. A job starts 2 s after a `chmod`, and 10 s after the job
+    before it has ended.
+    """
     large = job("dataloader", "file_descriptor", "--batches=20", f"--tensor-bytes={10 << 20}")
     segments, full, lost = python("-c", MANY_SEGMENTS), "Bus error|No space", "FileNotFoundError"
     _table(
@@ -335,7 +339,11 @@ class _Guest:
 
 
 def survival_vm(asked: str = "") -> None:
-    """The same for the map limit, Docker and Kubernetes, in the virtual machine"""
+    """The same for the map limit, Docker and Kubernetes, in the virtual machine
+
+    NCCL and vLLM need a GPU, so a small program makes their segments. Each case runs once in each
+    column.
+    """
     with tempfile.TemporaryDirectory() as directory:
         deb = package.build(Path(directory))
         with VirtualMachine(attach=os.environ.get("SHMGUARD_VM")) as vm:

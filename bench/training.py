@@ -126,14 +126,26 @@ def _compare(strategy: str, step: float) -> None:
 
 
 def dataloader(parts: str = "") -> None:
-    """A DataLoader's throughput with the daemon, over that without"""
+    """A DataLoader's throughput with the daemon, over that without
+
+    One loader with two workers and four 4 KiB tensors a batch runs throughout. In 60 rounds it runs
+    for 0.45 s each alone, beside a settled daemon, and beside a bare reader that throws the events
+    away, which shows the kernel's part. Alone, the daemon is stopped and its fanotify mark is taken
+    away, so that the kernel makes no events either. `paused` waits 2 ms a batch, as for a GPU. The
+    ± is the standard error.
+    """
     for part in chosen(parts, LOADERS):
         _compare(*LOADERS[part])
         turn()
 
 
 def probes() -> None:
-    """What the kprobes cost a DataLoader, in the virtual machine's instructions"""
+    """What the kprobes cost a DataLoader, in the virtual machine's instructions
+
+    The guest's clock counts instructions, so this is no share of the time on real hardware. The
+    loader is that of `dataloader`, with `file_descriptor` and no pause. The daemon reads nothing
+    from the probes until a call is refused.
+    """
     machine = VirtualMachine(attach=os.environ.get("SHMGUARD_VM"))
     with machine as vm, tempfile.TemporaryDirectory() as directory:
         package.install(vm, package.build(Path(directory)))

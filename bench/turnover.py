@@ -49,7 +49,10 @@ def _round(box: Sandbox, number: int) -> None:
 
 
 def turnover(minutes: str = "") -> None:
-    """5,000 processes, 10 jobs and 10 containers a minute, for 30 minutes (turnover=MINUTES)"""
+    """5,000 processes, 10 jobs and 10 containers a minute, for 30 minutes (turnover=MINUTES)
+
+    Each process makes a segment. The last third of the run shows whether memory has levelled off.
+    """
     third, number = float(minutes or MINUTES) / 3, 0
     with Sandbox(size="8g") as box:
         daemon = Daemon(box, path=None)
