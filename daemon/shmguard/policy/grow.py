@@ -174,6 +174,7 @@ def least_size(mount: Mount, used: int) -> int:
 
 
 def plan(use: Use, room: Room, config: Config) -> Growth | None:
+    """A lower `grow_limit` shrinks no mount, since its job may rely on the room it has seen."""
     mount, size, free = use.mount, use.size, room.spare + use.used
     memory, step = mount.memory_limit or free, _SMALLEST_STEP
     can_spare = min(_MOST_GIVEN * free, use.used + _MOST_GIVEN * room.share)

@@ -1,6 +1,6 @@
 """Hears of the end of each workload that may leave something, and finds what it has left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from math import inf
@@ -15,7 +15,7 @@ from shmguard.model.order import Order
 from shmguard.model.records import MountId, Process
 from shmguard.policy import leftovers
 from shmguard.policy import reclaim as rules
-from shmguard.policy.reap import plan
+from shmguard.policy.reap import Page, plan
 from shmguard.service.census import Censuses
 from shmguard.service.duties import until_tick
 from shmguard.service.node import Node
@@ -44,7 +44,7 @@ class Reclaim(Rule):
     def look(self) -> Iterator[Change]:
         census = self.view.census
         if not self.is_on:
-            yield from self._would(census) if census and census.complete else ()
+            yield from self._would(census) if census else ()
             return
         if census and census.started != self._taken:
             self._taken = census.started
@@ -84,22 +84,22 @@ class Reclaim(Rule):
             self._followed[key] = set(islice(dict.fromkeys(users), _MOST_FOLLOWED))
             if counted and (wait := rules.seconds_until_watched(counted)) < inf:
                 self._count_at[key] = clock.now() + wait
-        if census.complete and rules.has_leftovers(census):
-            now = clock.now_for_ages(self.view.config.leak_min_age)
-            pages = plan(census, self.view.config, _ORDER, now).deletions
-            if pages:
-                mounts = {page.segments.mount.id for page in pages if page.segments}
-                yield Change(Intent(self.remedy, "remove leftovers"), partial(self._reap, mounts))
+        if pages := self._deletions(census):
+            mounts = {page.segments.mount.id for page in pages if page.segments}
+            yield Change(Intent(self.remedy, "remove leftovers"), partial(self._reap, mounts))
+
+    def _deletions(self, census: Census) -> Sequence[Page]:
+        if not (census.complete and rules.has_leftovers(census)):
+            return []
+        config, order = self.view.config, _ORDER._replace(apply=self.is_on)
+        return plan(census, config, order, clock.now_for_ages(config.leak_min_age)).deletions
 
     def _reap(self, mounts: set[MountId], _: Trail) -> None:
         by = "the daemon (remedies.reclaim)"
         trio.from_thread.run(partial(self._reaping.reap, _ORDER, mounts, by, sysv=True))
 
     def _would(self, census: Census) -> Iterator[Change]:
-        config = self.view.config
-        order, now = _ORDER._replace(apply=False), clock.now_for_ages(config.leak_min_age)
-        pages = plan(census, config, order, now).deletions if rules.has_leftovers(census) else []
-        for one in leftovers.notable(rules.among(pages)):
+        for one in leftovers.notable(rules.among(self._deletions(census))):
             where = one.mount or "SysV shared memory"
             what = f"remove {text.size(one.size)} from {where}, left by {one.maker}"
             intent = Intent(self.remedy, what, one.mount, one.uid, size=one.size)
