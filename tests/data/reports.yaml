@@ -1,6 +1,6 @@
 # Short excerpts of error output from public reports, each with its address on github.com or its URL.
 # Model-labelled. Signatures have since been fitted to them all, so they guard against regressions
-# and measure nothing. docs/explain.md gives the score on reports that it had not seen.
+# and measure nothing. docs/performance.md gives the score on reports that it had not seen.
 - from: mittagessen/kraken/issues/699
   symptom: bus_error
   text: |
