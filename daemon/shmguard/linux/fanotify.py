@@ -100,7 +100,7 @@ class Fanotify:
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
-            # Before Linux 5.17 an event does not identify the file itself.
+            # Before Linux 5.17 an event does not identify the file, so a reused name counts once.
             self._fd = libc.call("fanotify_init", flags, os.O_RDONLY)
             self.tokens_are_keys = False
 

@@ -1,7 +1,8 @@
 """Has another process wait for a container's filesystem, which may never answer.
 
 A thread would not do. Once a FUSE server has taken a request, not even SIGKILL ends the wait, and
-the daemon would live on with its port and its locks.
+the daemon would live on with its port and its locks. It can still hang on a FUSE mount that --path
+names on /dev/shm itself, and without CAP_SYS_ADMIN on the way to a process's libc.
 """
 
 import errno

@@ -1,4 +1,4 @@
-"""SysV objects and POSIX message queues."""
+"""SysV objects and POSIX message queues, of our own IPC namespace alone."""
 
 import contextlib
 import ctypes

@@ -1,6 +1,7 @@
 """The kernel's reports of OOM kills. They outlive the victim, its cgroup and its mounts.
 
 They are read with syslog(2), which needs CAP_SYSLOG. /dev/kmsg would need a privileged pod too.
+Past ten kills in 5 s the kernel logs no figures, so those are missed.
 """
 
 import ctypes
@@ -27,7 +28,10 @@ _STATS_BEFORE_5_3 = re.compile(r"^Memory cgroup stats for /.*: cache:\d+KB ", re
 
 
 def _shared(counters: dict[str, int], limit: int, killed: str) -> int:
-    """The counters can lag far behind a fast fill. The victim's own figure does not."""
+    """The counters can lag far behind a fast fill. The victim's own figure does not.
+
+    Both also count memfds, SysV segments and other tmpfs mounts.
+    """
     # With cgroup v1 from Linux 6.5, only the totals take in the cgroups below.
     totals = "total_shmem", "total_rss", "total_cache"
     names = totals if totals[0] in counters else ("shmem", "anon", "file")

@@ -1,7 +1,8 @@
 """Search the stacks of a live process for return addresses, without stopping it.
 
 There are no registers to unwind with. A word counts as a return address if it points just behind
-a call instruction, which sets it apart from a pointer to a function.
+a call instruction, which sets it apart from a pointer to a function. It needs a dynamically linked
+libc, and has been run only on x86-64 with glibc.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Signs that a process which waits, or one of its descendants, still does something."""
+"""Signs that a process which waits, or one of its descendants, still does something.
+
+In a container with its own network, a slow upload by send() shows none.
+"""
 
 import os
 import platform

@@ -106,6 +106,7 @@ def _blind_spots(
 
 
 def _hidden_devices(all_facts: Iterable[MountFacts], holders: Holders) -> Iterator[int]:
+    """Of mounts that lie under another, and that a process still uses."""
     for facts in (one for one in all_facts if one.covered):
         for pid, held in holders.by_pid.items():
             hidden = facts.covered.intersection(held.inodes)

@@ -1,4 +1,7 @@
-"""Chooses which holders to check for a stuck exit. A check reads the stack of every thread."""
+"""Chooses which holders to check for a stuck exit. A check reads the stack of every thread.
+
+Among 20,000 threads, an exit that spins or leaves the main thread busy can wait hours for its turn.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Has each container's and pod's label read in the background, as soon as it is first seen.
 
 All records of a workload share its label, so they keep the name after the runtime has dropped it.
+A name is read only once, so a later rename does not show.
 """
 
 from dataclasses import dataclass, replace

@@ -1,5 +1,7 @@
 """Reads whether a pod lives, and when its containers were restarted or failed, from the files of
-the kubelet and of containerd. Those outlast the daemon's own restarts."""
+the kubelet and of containerd. Those outlast the daemon's own restarts.
+
+/var/log must keep birth times. With CRI-O a failure shows only once the container is restarted."""
 
 import contextlib
 import os

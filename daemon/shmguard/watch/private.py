@@ -21,7 +21,7 @@ MAX_MOUNTS = 1024
 # Any user can make mount namespaces. They must leave room for the jobs' and the pods'.
 MAX_MOUNTS_PER_OWNER, MAX_USERS_MOUNTS = 64, 512
 
-_FULL_PASS_SECONDS = 10.0
+_FULL_PASS_SECONDS = 10.0  # only this finds a chmod, or a mount that an old process makes
 _FULL_PASS_SHARE = 0.0007  # of a CPU
 _EMPTY_DIRECTORY_BYTES = 40  # on a tmpfs
 _MOST_ROUTES = 3  # through processes

@@ -134,6 +134,7 @@ def _containerd(label: Label, pid: int, container: str, owner: int) -> None:
 
 
 def _pod_container(label: Label, pid: int, container: str, owner: int) -> None:
+    """Under containerd. A pod under CRI-O has no image."""
     notes = _supervisor(pid, container).spec(owner)["annotations"]
     label.add_image(notes.get("io.kubernetes.cri.image-name"))  # the pause container has none
     if not label.name:
