@@ -59,6 +59,8 @@ def command(
         for result in results:
             output.say(f"{_LABELS[result['outcome']]}: {result['what']}")
             output.paragraph(result["note"])
+            if result["fstab_line"]:  # never wrapped, so that it can be copied
+                output.say(f"    {result['fstab_line']}")
         if not results:
             output.say("Nothing to fix.")
         elif any(result["outcome"] == "planned" for result in results):

@@ -43,7 +43,7 @@ def plan(
 
 
 def carry_out(repair: fix.Repair, socket: Path | None, *, apply: bool) -> Json:
-    result = {"what": repair.what, "note": repair.note}
+    result = {"what": repair.what, "note": repair.note, "fstab_line": repair.fstab_line or None}
     if repair.apply is None:
         return result | {"outcome": "refused"}
     if not apply:
@@ -52,5 +52,5 @@ def carry_out(repair: fix.Repair, socket: Path | None, *, apply: bool) -> Json:
         fix.make(repair, open_trail(find_daemon(socket)))
     except (ShmguardError, OSError) as error:
         hint = " It needs root." if isinstance(error, PermissionError) else ""
-        return result | {"outcome": "failed", "note": f"{error}{hint}"}
+        return result | {"outcome": "failed", "note": f"{error}{hint}", "fstab_line": None}
     return result | {"outcome": "done"}
