@@ -33,8 +33,9 @@ def command(
     size       resizes it to --size, until it is next mounted
     removeipc  stops logind's deletions at logout, also after a reboot
 
-    To keep a size over a reboot, put it in /etc/fstab. After removeipc nothing cleans up at a
-    logout, not the guard either. To resize a container's mount takes Linux 5.2.
+    For the node's own mount, it prints the line for /etc/fstab that keeps a size over a reboot.
+    To resize a container's mount takes Linux 5.2. With --path, logind is left alone. After
+    removeipc nothing cleans up at a logout, not the guard either.
 
     \b
     Examples:

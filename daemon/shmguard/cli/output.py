@@ -36,6 +36,7 @@ def heading(words: str) -> None:
 
 
 def dump(value: object) -> None:
+    """Programs rely on this: what is unknown or does not apply is null, but a list never is."""
     click.echo(json.dumps(value, indent=2))
 
 

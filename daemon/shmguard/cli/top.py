@@ -36,7 +36,8 @@ def command(interval: float, as_json: bool) -> None:
     If the daemon stops, the screen is marked STALE until it is back.
 
     Into a pipe it prints one plain screen, 120 columns wide unless COLUMNS is set. NO_COLOR=1
-    turns colours off.
+    turns colours off. --json has the keys of `status --json`, `time`, and the latest 20
+    `incidents`.
 
     \b
     Examples:
