@@ -47,7 +47,7 @@ from shmguard.service.reporter import Reporter
 from shmguard.service.settings import ConfigFile, Settings
 from shmguard.service.sharers import Sharers
 from shmguard.service.space import Space
-from shmguard.service.spared import Spared
+from shmguard.service.spared import follow_spared
 from shmguard.service.sweeps import Sweeps
 from shmguard.service.sysctls import Sysctls
 from shmguard.service.unlinks import Unlinks
@@ -235,8 +235,8 @@ class Daemon:
 
         node, events, unlinks, space = self._node, self._events, self._unlinks, self._space
         censuses, account, pod_events = self._censuses, self._account, PodEvents(node)
-        guard, spared = GuardKeeper(node, censuses.note_change), Spared(node, account)
-        sweeps, sysctls = Sweeps(node, censuses, spared), Sysctls(node, account)
+        guard = GuardKeeper(node, censuses.note_change)
+        sweeps, sysctls = Sweeps(node, censuses, account), Sysctls(node, account)
         reclaim, sharers = Reclaim(node, censuses, self._reaping), Sharers(node, account, sysctls)
         start("config", self._settings.keep)
         events.adopt(node.view.found)
@@ -254,7 +254,7 @@ class Daemon:
         start("exits", events.follow_exits)
         start("scans", events.scan)
         start("lives", events.lives.begin_when_old, events.lives.hear_opens)
-        start("trackers", unlinks.trackers.search, unlinks.trackers.hear_opens)
+        start("trackers", unlinks.trackers.search)
         start("probe", unlinks.probe)
         start("verdicts", self._removals.report_when_over, self._removals.at_risk.watch)
         start("ipc", partial(follow_ipc, node, censuses.note_change))
@@ -264,7 +264,7 @@ class Daemon:
         if self._oom_kills:
             start("oom", self._oom_kills.judge)
         start("sweep", sweeps.sweep)
-        start("account", account.keep, spared.watch)
+        start("account", account.keep, partial(follow_spared, node, account, sweeps.spared))
         for rule in (Grow(node), self._repair, reclaim, sysctls, sharers):
             start(rule.remedy, partial(remedies.run, rule))
         start("repair", self._repair.hear_changes)

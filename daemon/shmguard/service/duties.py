@@ -76,10 +76,10 @@ class Alarm:
         if (due := clock.now() + within) < self._due:
             self._due, self._sleep.deadline = due, min(due, self._sleep.deadline)
 
-    async def wait(self, at_most: float = inf) -> bool:
-        """Whether it has rung, also if that was before this call."""
+    async def wait(self, at_most: float = inf, *, fd: int | None = None) -> bool:
+        """Whether it has rung, also if that was before this call. A readable `fd` ends it too."""
         with trio.move_on_at(min(self._due, clock.now() + at_most)) as self._sleep:
-            await trio.sleep_forever()
+            await (trio.sleep_forever() if fd is None else trio.lowlevel.wait_readable(fd))
         if has_rung := self._due <= clock.now():
             self._due = inf
         return has_rung

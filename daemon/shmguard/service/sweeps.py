@@ -2,6 +2,7 @@
 
 import stat
 from collections import deque
+from itertools import chain
 from math import inf
 
 import trio
@@ -12,13 +13,14 @@ from shmguard.commands import sweeps
 from shmguard.model.deletion import Sweep
 from shmguard.model.holders import ProcessTable
 from shmguard.model.incident import Incident
+from shmguard.model.outcome import GUARD
 from shmguard.model.records import GuardState, Logind, Mount, Process
 from shmguard.policy import sweep as rules
 from shmguard.policy.exposure import is_purgeable, outliving_logins, users_of_files
+from shmguard.service.account import Account
 from shmguard.service.census import Censuses
 from shmguard.service.duties import Alarm, in_thread, stopwatch
 from shmguard.service.node import Node
-from shmguard.service.spared import Spared
 from shmguard.watch import ipc_users
 from shmguard.watch.holders import Suspects
 from shmguard.watch.opens import Opens
@@ -28,8 +30,7 @@ _NO_RECORDS_SECONDS = 0.1  # between looks for new work, where the kernel sends 
 
 
 class Sweeps:
-    def __init__(self, node: Node, censuses: Censuses, spared: Spared) -> None:
-        self._spared = spared
+    def __init__(self, node: Node, censuses: Censuses, account: Account) -> None:
         self._view, self._node_lock, self._processes = node.view, node.lock, node.processes
         self._node, self._reporter, self._censuses = node, node.reporter, censuses
         self._alarm = Alarm(node.reloaded, node.guard_looked)
@@ -37,7 +38,8 @@ class Sweeps:
         self._waiting: dict[int, tuple[Sweep, float]] = {}  # of users with no process, since when
         # Of the lists, on clock.steady as a process's start is. inf once new work is on record.
         self._logout_times: dict[int, float] = {}
-        self._opens = Opens()
+        self._opens, self._account = Opens(), account
+        self._spare, self.spared = trio.open_memory_channel[int](inf)  # each such user's uid
 
     def user_removed(self, uid: int, not_before: float, logind: Logind) -> None:
         """logind has let a user go, and has not purged."""
@@ -68,7 +70,7 @@ class Sweeps:
         """Lists what a purge would have taken. Returns the incident, if that spared a job."""
         if not guard.logind_would_purge(logind):
             return None
-        trio.from_thread.run_sync(self._spared.begin, uid)
+        trio.from_thread.run_sync(self._spare.send_nowait, uid)
         listed = sweep.list_for(uid, logout, self._mount)
         if self._node_lock.guards():
             self._waiting.pop(uid, None)
@@ -84,9 +86,9 @@ class Sweeps:
         census = self._censuses.count(mounts, Suspects(uids={uid}))
         objects = [item for item in census.ipc if item.uid == uid and not item.attached]
         waiting = ipc_users.waiters(objects, census.holders.table)
-        for processes in waiting.values():
-            for process in processes:  # the removal would have woken it with an error
-                trio.from_thread.run_sync(self._spared.needed_by, process)
+        for one in chain(*waiting.values()):  # the removal would have woken it with an error
+            if one.uid == uid and one.workload and not one.workload.is_login:
+                trio.from_thread.run_sync(self._account.saved, one, GUARD, "logind")
         return users_of_files(census, uid) + ipc_users.known(objects, census.holders.table, waiting)
 
     def _look_at_those_owed(self) -> None:

@@ -6,8 +6,6 @@ the search runs only for a moment after such an event, and an idle segment costs
 
 import contextlib
 
-import trio
-
 from shmguard import clock
 from shmguard.service.duties import Alarm, in_thread
 from shmguard.watch.attaches import Attaches
@@ -31,17 +29,13 @@ class TrackerSearch:
         """For a whole SEARCH_SECONDS, after any search that is under way."""
         self._alarm.ring()
 
-    async def hear_opens(self) -> None:
-        while self._attaches:
-            await trio.lowlevel.wait_readable(self._attaches.fileno())
-            if self._attaches.read():
-                self.search_soon()
-            await trio.sleep(_PERIOD_SECONDS)
-
     async def search(self) -> None:
-        while await self._alarm.wait():
-            while not await in_thread(self._search):
-                pass
+        attaches = self._attaches
+        while True:
+            is_wanted = await self._alarm.wait(fd=attaches.fileno() if attaches else None)
+            if is_wanted or (attaches and attaches.read()):
+                while not await in_thread(self._search):
+                    pass
 
     def _search(self) -> bool:
         """Whether the next open will be heard."""

@@ -12,7 +12,6 @@ from shmguard.act import files, guard, sweep
 from shmguard.model.records import Logind
 from shmguard.service.account import Account
 from shmguard.service.census import Censuses
-from shmguard.service.spared import Spared
 from shmguard.service.sweeps import Sweeps
 
 pytestmark = pytest.mark.privileged
@@ -29,9 +28,7 @@ def world(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(guard, "logind_would_purge", lambda _: True)
     rig.view.census, rig.node.lock = object(), SimpleNamespace(guards=lambda: True)
     assert rig.view.config.sweep_after == TEN_MINUTES
-    rig.sweeps = Sweeps(
-        rig.node, None, Spared(rig.node, Account(rig.node, deque(), Censuses(rig.node)))
-    )
+    rig.sweeps = Sweeps(rig.node, None, Account(rig.node, deque(), Censuses(rig.node)))
     rig.file, rig.swept = rig.shm / "psm_0123abcd", []
     rig.file.write_text("x")
     os.chown(rig.file, UID, UID)
