@@ -141,8 +141,14 @@ class Unlinks:
             while self._suspects:
                 suspects, self._suspects, watch = self._suspects, [], stopwatch()
                 unlinks = [unlink for unlink, _, _ in suspects if unlink]
-                self._probed(suspects, await in_thread(self._find_holders, unlinks))
-                del suspects, unlinks  # there may be very many
+                try:
+                    holders = await in_thread(self._find_holders, unlinks)
+                finally:  # also if it fails, or every epilog would wait for their verdicts
+                    waiting = [u.actor for u, _, known in self._suspects if u and not known]
+                    self._suspects_by_uid = Counter(actor.uid for actor in waiting if actor)
+                    self._removals.suspected = Counter(actor.pid for actor in waiting if actor)
+                self._probed(suspects, holders)
+                del suspects, unlinks, holders  # there may be very many
                 await trio.sleep(min(cost := watch(), 1.0))  # any user can cause a probe
                 await self._urgent.wait(4 * cost)
             was_blind = "probe" in self._view.blind_spots
@@ -151,9 +157,6 @@ class Unlinks:
 
     def _probed(self, suspects: list[_Suspect], holders: Holders) -> None:
         self._removals.table = holders.table
-        waiting = [u.actor for u, _, known in self._suspects if u and u.actor and not known]
-        self._suspects_by_uid = Counter(actor.uid for actor in waiting)
-        self._removals.suspected = Counter(actor.pid for actor in waiting)
         for unlink, creator_ran, known in suspects:
             removal = known
             if removal:
