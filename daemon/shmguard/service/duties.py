@@ -5,6 +5,7 @@ for a failure. All duties share one thread, and so need no locks among themselve
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -19,7 +20,6 @@ from shmguard import clock
 
 HUNG_SECONDS = 120.0
 
-_COMPLAINT_SECONDS = 300.0
 _DEAREST_SECONDS = 30.0  # work that cost more earns no longer rest
 # The first restart is quick, or one bad batch would leave the kernel's queue to overflow.
 _FIRST_RESTART_SECONDS, _RESTART_SECONDS = 0.01, 1.0
@@ -27,7 +27,7 @@ _RECOVERY_SECONDS = 3.0  # with no new failure
 _NO_LIMIT = trio.CapacityLimiter(inf)  # or calls that hang would hold up all others
 
 T = TypeVar("T")
-Duty = Callable[[], Awaitable[object]]
+Duty = Callable[[], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
@@ -143,25 +143,21 @@ class Supervisor:
     def __init__(self, parts_up: dict[str, bool]) -> None:
         self._parts_up = parts_up
         self._duties: list[_Health] = []
-        self._complained_at: dict[str, float] = {}
+        self._complaints = defaultdict[str, clock.Budget](lambda: clock.Budget(1 / 300, burst=1))
 
     async def keep(self, part: str, duty: Duty) -> None:
         self._duties.append(health := _Health(part))
         self._parts_up.setdefault(part, True)
         _health.set(health)
         while True:
-            pause = _RESTART_SECONDS
             try:
-                await duty()
-                return
+                return await duty()
             except Exception:
-                now = health.failed_at = clock.now()
-                if now >= self._complained_at.get(part, -inf) + _COMPLAINT_SECONDS:
-                    self._complained_at[part] = now
+                if self._complaints[part].take():
                     log.exception("The %s part failed, and will be tried again.", part)
-                if health.is_up:
-                    pause = _FIRST_RESTART_SECONDS
-                self._mark(health, is_up=False)
+            pause = _FIRST_RESTART_SECONDS if health.is_up else _RESTART_SECONDS
+            health.failed_at = clock.now()
+            self._mark(health, is_up=False)
             await trio.sleep(pause)
 
     def check(self) -> None:

@@ -105,18 +105,13 @@ class Events:
         ledger.new_workload = ledger.new_shared_memory = ledger.new_demand = False
 
     def _report_overflow(self) -> None:
-        message = (
+        told = (
             "The kernel's event queue overflowed, so shmguard missed some file changes. "
             "The mounts are being scanned again."
         )
         fix = f"If it recurs, raise fs.{self._source.name}.max_queued_events and restart."
         lost = Incident(
-            Kind.EVENTS_LOST,
-            Severity.WARNING,
-            message,
-            fix,
-            summary=message,
-            cause="queue_overflow",
+            Kind.EVENTS_LOST, Severity.WARNING, told, fix, summary=told, cause="queue_overflow"
         )
         self._node.reporter.report(lost)
         self._scan_alarm.ring()

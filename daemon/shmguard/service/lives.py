@@ -119,13 +119,8 @@ class Lives:
             for name in group:
                 life = name.entry.life = name.entry.life or Life()
                 family, maker = self._family(name), name.entry.maker
-                kind = (
-                    _DIRECTORIES
-                    if name.entry.is_directory
-                    else _SEGMENTS
-                    if family.reap
-                    else _FILES
-                )
+                kind = _SEGMENTS if family.reap else _FILES
+                kind = _DIRECTORIES if name.entry.is_directory else kind
                 lives.append((name.base, life, kind))
                 if kind != _SEGMENTS:
                     continue
@@ -190,9 +185,8 @@ class Lives:
             if entry.life and entry.life.shared_at:
                 return  # for data, once is for ever
             if not (maker and maker.workload):
-                maker = (
-                    _maker(place)[0] if kind == _DIRECTORIES else maker_of(entry, *_maker(place))
-                )
+                above, inode = _maker(place)
+                maker = above if kind == _DIRECTORIES else maker_of(entry, above, inode)
         if is_outsider(opener(pid), maker, place.index.mount):
             entry.life = entry.life or Life()
             entry.life.shared_at = self._ledger.last_shared = clock.now()

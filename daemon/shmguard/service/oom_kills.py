@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import trio
-
 from shmguard import clock
 from shmguard.linux.oom_log import OomLog
 from shmguard.linux.taskstats import Exit
@@ -15,12 +13,11 @@ from shmguard.model.gauge import Gauge
 from shmguard.model.records import MountId, Process, Segment, Workload
 from shmguard.policy import oom as rules
 from shmguard.service.census import ROOT, Censuses
-from shmguard.service.duties import Alarm, in_thread, stopwatch
+from shmguard.service.duties import Alarm, in_thread, paced
 from shmguard.service.node import Node
 from shmguard.watch.names import NameIndex
 
 _CENSUS_SECONDS = 3.0
-_LONGEST_REST_SECONDS = 2.0  # or the kernel's log could move on
 _MOST_WAITING = 16384
 # A kill frees no file, so the kernel often goes on to the workload's next process.
 _SAME_CAUSE_SECONDS = 10.0
@@ -78,11 +75,11 @@ class OomKills:
         self._alarm.ring()
 
     async def judge(self) -> None:
+        budget = clock.Budget(rate=0.1, longest_wait=2.0)  # or the kernel's log could move on
         while True:
-            cost = stopwatch()
-            await self._judge_deaths()
-            self.is_judging = bool(self._deaths)
-            await trio.sleep(min(10 * cost(), _LONGEST_REST_SECONDS))
+            async with paced(budget):
+                await self._judge_deaths()
+                self.is_judging = bool(self._deaths)
             await self._alarm.wait()
 
     async def _judge_deaths(self) -> None:

@@ -243,12 +243,9 @@ class Refusals:
             for failure in self._gathering.values():
                 if failure.cause == PAGE_FAULT:
                     failure.victims.pop(victim.pid, None)
-            record, segments = (
-                records[victim.pid],
-                watch.segments or self._last_counted(watch.mount),
-            )
+            record, size = records[victim.pid], watch.gauge.space.size
             named = replace(victim, comm=record.comm, uid=record.uid)
+            segments = watch.segments or self._last_counted(watch.mount)
             death = grow.offer(space.sigbus(watch.mount, watch.gauge, named, seen=seen), config)
             death = fillers.add_to(death, segments)
-            size = watch.gauge.space.size
             self._node.reporter.report(space.with_leftovers(death, size, segments, config))

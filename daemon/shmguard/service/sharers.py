@@ -145,11 +145,8 @@ class Sharers(Rule):
                 if used > one.unraised.get(cause, used):
                     one.unraised.clear()
                     self.on_loop(self._account.saved, process, self.remedy, cause)
-            if rules.is_near(
-                opened, one.limits[0], self._near.get((process, "open_files")), config
-            ):
-                found = rules.near_open_files(process, one.mount, opened, one.limits, config)
-                yield (process, "open_files"), found
-            if rules.is_near(mapped, most, self._near.get((process, "mappings")), config):
-                found = rules.near_mappings(process, one.mount, mapped, most, config)
-                yield (process, "mappings"), found
+            by_file, by_map = (process, "open_files"), (process, "mappings")
+            if rules.is_near(opened, one.limits[0], self._near.get(by_file), config):
+                yield by_file, rules.near_open_files(process, one.mount, opened, one.limits, config)
+            if rules.is_near(mapped, most, self._near.get(by_map), config):
+                yield by_map, rules.near_mappings(process, one.mount, mapped, most, config)

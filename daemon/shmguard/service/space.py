@@ -105,20 +105,16 @@ class Space:
 
     def add(self, mount: Mount) -> None:
         """Also takes a known mount's new routes or name. Raises OSError if it is gone."""
-        known = self._watches.get(mount.id)
-        watch = known or self._begin(mount)
-        watch.mount = mount
-        if not known:
-            self.refusals.mount_added()
-
-    def _begin(self, mount: Mount) -> _Watch:
+        if known := self._watches.get(mount.id):
+            known.mount = mount
+            return
         with tree.reach(mount) as fd:
             gauge = self._view.gauges[mount.id] = Gauge(tree.space(fd), clock.now())
         self._watches[mount.id] = _Watch(mount, gauge, mount.routes, level=_Level(gauge.space))
         self.sampler.add(mount.id, gauge, is_hosts=mount.scope == HOST)
         if not gauge.space.is_empty:  # or its first file will send an event
             self.sampler.touch(mount.id)
-        return self._watches[mount.id]
+        self.refusals.mount_added()
 
     def drop(self, mount_id: MountId) -> None:
         if watch := self._watches.get(mount_id):

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+from shmguard import clock
 from shmguard.act.audit import Intent
 from shmguard.errors import ShmguardError
 from shmguard.model.gauge import Gauge
 from shmguard.model.incident import Incident
 from shmguard.model.kinds import Kind, Severity
 from shmguard.model.records import Space
+from shmguard.model.run import Run
 from shmguard.policy import rate_limit
 from shmguard.publish.history import History
 from shmguard.service.duties import in_thread
@@ -124,3 +126,22 @@ async def test_a_shortage_is_stored_with_its_end_once_it_stands_for_nobody(rig):
     assert await ends_after(1) == [None, *first]
     later, *earlier = await ends_after()
     assert (later > first[0], earlier) == (True, first)
+
+
+async def test_a_run_that_ends_while_its_start_is_being_written_is_stored_as_ended(
+    rig, monkeypatch
+):
+    recorder, write = rig.node.recorder, History.add_runs
+
+    def end_meanwhile(history, runs):
+        write(history, runs)
+        recorder.add_runs([replace(run, ended_by=clock.wall())])
+
+    run = Run("slurm:1", 1, None, 0, clock.wall(), clock.wall())
+    recorder.add_runs([run])
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "add_runs", end_meanwhile)
+        rig.time.start(recorder.keep)
+        await rig.time.passes(1)
+    await recorder.flush(5)
+    assert [bool(one.ended_by) for one in recorder.history.runs(None)] == [True]
