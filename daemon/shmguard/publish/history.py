@@ -266,16 +266,14 @@ class History:
                     body = json.dumps(record | {"words": record["words"] | {"until": at}})
                     db.execute("UPDATE incidents SET body = ? WHERE number = ?", (body, one.number))
 
-    def add_runs(self, found: Sequence[Run | Outcome]) -> None:
-        """And their outcomes. A daemon that was restarted sees a run for the first time again."""
+    def add_runs(self, runs: Iterable[Run]) -> None:
+        """A daemon that was restarted sees a run for the first time again."""
         with self._writing() as db:
             db.executemany(
                 "INSERT OR REPLACE INTO runs VALUES (?1, ?2, ?3, ?4, coalesce((SELECT first_seen "
                 "FROM runs WHERE workload = ?1 AND life = ?2), ?5), ?6, ?7, ?8, ?9, ?10, ?11)",
-                (rows.storable(astuple(run)) for run in found if isinstance(run, Run)),
+                (rows.storable(astuple(run)) for run in runs),
             )
-        if outcomes := [one for one in found if isinstance(one, Outcome)]:
-            self.add_outcomes(outcomes)
 
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
         insert = f"INSERT OR REPLACE INTO outcomes VALUES {_marks(rows.COLUMNS['outcomes'])}"
