@@ -121,6 +121,11 @@ def command(
     history and present state. On a machine that did not run the job, it tells how to ask the
     one that did.
 
+    A log may be plain, gzip, bzip2 or xz. With no TEXT, --file or --workload it reads a pipe. A
+    time with no zone is taken as this node's, so give --at if the job ran in another. A user
+    other than root learns only of their own jobs. It exits with 0 whenever it has an answer,
+    confirmed or not.
+
     \b
     Examples:
       shmguard explain 4211

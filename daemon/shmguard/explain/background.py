@@ -23,7 +23,7 @@ def of_the_job(run: Json, question: Question) -> Iterator[str]:
             end = f"It ended {f'at {last}' if last == missed else f'between {last} and {missed}'}."
         first = text.timestamp(run["first_seen"])
         yield f"{question.job_in_words} was first seen here at {first}. {end}"
-    if run["peak_bytes"]:
+    if run["peak_bytes"]:  # seen only at a census, as is its end
         yield f"Its shared memory peaked at {text.size(run['peak_bytes'])} or more."
     else:
         yield "It was not seen to use any bytes of shared memory."

@@ -1,4 +1,13 @@
-"""Candidates from incidents and active problems that fit the error's symptom, user and time."""
+"""Candidates from incidents and active problems that fit the error's symptom, user and time.
+
+One confirms the cause if it suffices for the error, and has a tie to the job ("match" in JSON):
+
+name      it covers a segment that is named on any line of the log
+pid       it hit a pid that is in the log, or in one of the log's names
+workload  it hit that job, or that job caused it
+time      it lies near the failure, and is that user's or concerns the whole mount or node
+now       the log has no time, and a fault of the asker's /dev/shm would cause the same error now
+"""
 
 import re
 from dataclasses import replace

@@ -127,6 +127,7 @@ def _elsewhere(question: Question, symptom: str, found: list[Candidate]) -> Else
 
 
 def _item(source: str, words: str, tie: str | None = None, incident: str | None = None) -> Json:
+    """An entry of "evidence". `incident` is an id as in `shmguard events`."""
     return {"source": source, "message": text.printable(words), "match": tie, "incident": incident}
 
 
