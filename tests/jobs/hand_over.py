@@ -1,6 +1,7 @@
 """Leaves a segment for a later job, or takes one: `leave KIND` prints what `take KIND` needs."""
 
 import ctypes
+import signal
 import sys
 from multiprocessing import Pool, resource_tracker, shared_memory
 
@@ -23,6 +24,7 @@ action, kind, *ticket = sys.argv[1:]
 if (action, kind) == ("leave", "pool"):
     with Pool(1) as pool:  # which ends its workers with SIGTERM
         print(pool.apply(leave, [None]))
+        pool.apply_async(signal.pause)  # an idle worker mostly exits just before that
         sys.stdin.read()
 elif action == "leave" and kind in NAMES:
     print(leave(NAMES[kind]))
