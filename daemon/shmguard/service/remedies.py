@@ -11,7 +11,7 @@ from shmguard.act.audit import Intent, Trail
 from shmguard.model.kinds import Remedy
 from shmguard.model.records import HOST, Workload
 from shmguard.policy import remedies
-from shmguard.service.duties import Alarm, News, in_thread, stopwatch, until_tick
+from shmguard.service.duties import Alarm, News, in_thread, paced, until_tick
 from shmguard.service.node import Node
 
 
@@ -55,15 +55,15 @@ async def run(rule: Rule) -> None:
     allowance, told = remedies.Allowance(), set[Hashable]()
     budget = clock.Budget(rate=0.1, burst=1.0, longest_wait=2.0)  # of CPU: users make the work
     while True:
-        cost, rule.next_look = stopwatch(), inf
-        withheld = await in_thread(_apply, rule, allowance)
-        for change in (withheld[fault] for fault in withheld if fault not in told):
-            intent = change.intent
-            would = remedies.would(rule.remedy, intent.what, intent.mount, intent.uid, intent.size)
-            rule.node.reporter.report(would)
-        told = set(withheld)
-        budget.spend(cost())
-        await trio.sleep(budget.seconds_until())
+        async with paced(budget):
+            rule.next_look = inf
+            withheld = await in_thread(_apply, rule, allowance)
+            for intent in (withheld[fault].intent for fault in withheld if fault not in told):
+                would = remedies.would(
+                    rule.remedy, intent.what, intent.mount, intent.uid, intent.size
+                )
+                rule.node.reporter.report(would)
+            told = set(withheld)
         await rule.alarm.wait(rule.next_look - clock.now())
 
 
