@@ -1,6 +1,7 @@
 """The one list of what the .deb and the RPM hold."""
 
 import gzip
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ COPIES = {
     "packaging/common/LICENSE.construct": f"{LICENCES}/pyelftools/LICENSE.construct",
     "packaging/common/launcher": "usr/bin/shmguard",
     "packaging/common/interpreter": f"{PRIVATE}/interpreter",
+    "packaging/common/report": f"{PRIVATE}/report",
     "packaging/common/completion.bash": "usr/share/bash-completion/completions/shmguard",
     "packaging/common/completion.zsh": "usr/share/zsh/site-functions/_shmguard",
     "packaging/common/completion.fish": "usr/share/fish/vendor_completions.d/shmguard.fish",
@@ -91,6 +93,17 @@ def _with_version(path: Path, version: str) -> bytes:
     return content
 
 
+def _manual() -> list[Path]:
+    """The pages and all that they link to. Laid out as in the checkout, so that the links work."""
+    pages = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *(CHECKOUT / "docs").glob("*.md")]
+    linked = (
+        Path(os.path.normpath(page.parent / link))
+        for page in pages
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    )
+    return sorted({*pages, *filter(Path.is_file, linked)})
+
+
 def files(version: str, date: datetime) -> Iterator[tuple[str, bytes]]:
     for source, target in COPIES.items():
         yield target, (CHECKOUT / source).read_bytes()
@@ -101,6 +114,6 @@ def files(version: str, date: datetime) -> Iterator[tuple[str, bytes]]:
                 yield f"{target}/{name}", _with_version(path, version)
     for library in libraries():
         yield from _library_files(library)
-    for page in sorted((CHECKOUT / "docs").glob("*.md")):
-        yield f"{DOC}/{page.name}.gz", compressed(page.read_text())
+    for path in _manual():
+        yield f"{DOC}/{path.relative_to(CHECKOUT)}", path.read_bytes()
     yield "usr/share/man/man1/shmguard.1.gz", compressed(manpage.render(version, date))

@@ -22,60 +22,30 @@ make_bytecode() {
 remove_bytecode() {
     [ -d /usr/lib/shmguard ] || return 0
     find /usr/lib/shmguard -name __pycache__ -prune -exec rm -rf {} +
+    # rpm compiles the other version's files too, and then cannot remove their directories.
+    find /usr/lib/shmguard -type d -empty -delete
 }
 
 # Not in config.yaml, which an upgrade replaces if nobody has edited it. A node that has the state
 # directory has run shmguard before, from pip or a package that was removed, and keeps its behaviour.
-turn_remedies_on_if_new() {
-    [ -e /var/lib/shmguard ] || [ -e /etc/shmguard/installed.yaml ] ||
+# It fails on such a node.
+set_up_new_node() {
+    [ ! -e /var/lib/shmguard ] && [ ! -e /etc/shmguard/installed.yaml ] &&
         install -m 644 /usr/lib/shmguard/shmguard/data/installed.yaml /etc/shmguard/
 }
 
-# With True it asks the daemon, and with False it reads the files. If those are bad, it says nothing.
-say_remedies() {
-    /usr/lib/shmguard/interpreter -I -c "
-import sys, textwrap
-sys.path.insert(0, '/usr/lib/shmguard')
-from shmguard.commands.install import remedies
-*states, how = remedies(running=$1)
-print(*('shmguard: ' + state for state in states), textwrap.fill(how, 90), sep='\n')
-" 2>/dev/null
-}
-
-how_to_turn_off() {
-    echo "To turn it off until reboot: shmguard guard off"
-    echo "To keep it off, also set guard.mode: observe in /etc/shmguard/config.yaml,"
-    echo "and in any file in /etc/shmguard/config.d that sets it."
-}
-
-# The arguments are the command that restarts it. The guard's drop-in outlives the daemon, so jobs
-# are safe meanwhile.
+# The arguments are "install", "upgrade" or "", and then the command that restarts it. The guard's
+# drop-in outlives the daemon, so jobs are safe meanwhile.
 start_service() {
-    if ! systemd_runs_here; then
-        echo "shmguard: systemd is not running here. The service and its guard start at boot."
-        how_to_turn_off
-        say_remedies False || true
-        return
+    occasion=$1 booted=
+    shift
+    if systemd_runs_here; then
+        booted=booted
+        systemd-tmpfiles --create shmguard.conf || true
+        systemctl daemon-reload || true
+        "$@" shmguard.service >/dev/null || true
     fi
-    systemd-tmpfiles --create shmguard.conf || true
-    systemctl daemon-reload || true
-    "$@" shmguard.service >/dev/null || true
-
-    if ! systemctl --quiet is-active shmguard.service; then
-        echo "shmguard: the service is not running. See: systemctl status shmguard"
-    fi
-    state=$(/usr/bin/shmguard guard status | sed -n 's/^Guard: *//p')
-    case $state in
-    protecting*)
-        echo "shmguard: the guard is on. A logout no longer removes a running job's shared memory."
-        how_to_turn_off
-        ;;
-    not_needed*) echo "shmguard: the guard has nothing to do:${state#*:}" ;;
-    failed*) echo "shmguard: the guard cannot protect:${state#*:}" ;;
-    unknown*) echo "shmguard: cannot tell whether the guard protects:${state#*:}" ;;
-    off*) echo "shmguard: the guard is off:${state#*:} To turn it on until reboot: shmguard guard on" ;;
-    esac
-    say_remedies True || say_remedies False || true
+    /usr/lib/shmguard/report "$occasion" $booted || true
 }
 
 end_guard() {

@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 from shmguard.act import fix, guard
-from shmguard.cli import shmguard
+from shmguard.cli import GROUPS, shmguard
 from shmguard.config import DEFAULT_FILE
 from shmguard.paths import SERVICE_SOCKET, SERVICE_STATE_DIR
 
@@ -18,7 +18,7 @@ FILES = {
     SERVICE_SOCKET: "Where the commands reach the service.",
     guard.DROP_IN: "The guard. It lasts until reboot, `shmguard guard off`, or removal.",
     fix.PERMANENT: "Written by `shmguard fix`. It stays when shmguard is removed.",
-    "/usr/share/doc/shmguard": "The manual. Alert rules, a dashboard and hooks are in examples.",
+    "/usr/share/doc/shmguard": "README.md, CHANGELOG.md, the manual in docs, and examples.",
 }
 
 
@@ -48,14 +48,16 @@ def options(context: click.Context) -> Iterator[str]:
     return terms(filter(None, records))
 
 
-def commands(parent: click.Context) -> Iterator[str]:
-    for name in shmguard.list_commands(parent):
+def commands(parent: click.Context, title: str) -> Iterator[str]:
+    yield f".SH {escaped(title.upper())}"
+    for name in GROUPS[title]:
         command = shmguard.get_command(parent, name)
         assert command
         context = click.Context(command, parent, name)
         yield ".SS " + escaped(" ".join(["shmguard", name, *command.collect_usage_pieces(context)]))
         yield from prose(command.help)
         yield from options(context)
+        yield from prose(command.epilog)
 
 
 def render(version: str, date: datetime) -> str:
@@ -68,7 +70,7 @@ def render(version: str, date: datetime) -> str:
         *(".SH DESCRIPTION", *prose(shmguard.help)),
         *(".SH OPTIONS", *options(context)),
         *terms([("-h, --help", "Show the help of shmguard, or of a command.")]),
-        *(".SH COMMANDS", *commands(context)),
+        *(line for title in GROUPS for line in commands(context, title)),
         *(".SH FILES", *terms(FILES.items())),
         *(".SH SEE ALSO", r"\fBlogind.conf\fR(5), \fBtmpfs\fR(5), \fBshm_overview\fR(7)"),
     )

@@ -24,7 +24,8 @@ def payload(build: Build) -> Iterator[tuple[str, bytes]]:
         yield DEBIANS_PLACES.get(name, name), content
     yield f"{contents.DOC}/copyright", (HERE / "copyright").read_bytes()
     changelog = (
-        f"shmguard ({build.version}) unstable; urgency=medium\n\n  * shmguard {build.version}.\n\n"
+        f"shmguard ({build.version}) unstable; urgency=medium\n\n"
+        f"  * The changes are in /{contents.DOC}/CHANGELOG.md.\n\n"
         f" -- {build.maintainer}  {email.utils.format_datetime(build.date)}\n"
     )
     name = f"changelog{'.Debian' * ('-' in build.version)}.gz"

@@ -42,12 +42,12 @@ remove_bytecode
 make_bytecode
 journalctl --update-catalog || true
 if [ "$1" = 1 ]; then
-    # A removal leaves this file with the history, so that a later install behaves as this one.
-    turn_remedies_on_if_new
+    # A removal leaves installed.yaml with the history, so that a later install behaves as this one.
+    set_up_new_node && occasion=install || occasion=upgrade
     systemctl --quiet enable shmguard.service || true
-    start_service systemctl restart
+    start_service $occasion systemctl restart
 else
-    start_service systemctl try-restart
+    start_service upgrade systemctl try-restart
 fi
 
 %preun

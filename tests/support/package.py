@@ -1,13 +1,17 @@
-"""The packages that the checkout builds, those of the first release, and the manual's commands."""
+"""The packages that the checkout builds, those of earlier releases, and the manual's commands."""
 
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
 from support.cache import CHECKOUT, SOURCE, SYSTEM_PYTHON, cached, quietly
+from support.manual import code, table
+from support.releases import RELEASES
+from support.revision import files_of
 
-RELEASE = "09b3fbd"
+RELEASE, LAST_VERSION = RELEASES[0], "0.2.0"
 MANUAL = CHECKOUT / "docs/rollout.md"
 
 
@@ -15,6 +19,21 @@ def build(directory, kind="deb", *options):
     quietly("make", kind, f"ARGS=--output {directory} {' '.join(options)}", cwd=SOURCE)
     (package,) = directory.glob(f"*.{kind}")
     return package
+
+
+def build_beside_last_release(directory, *kinds):
+    """As in the dist/ of a clone that has built both."""
+
+    def build_last(output):
+        shutil.copytree(files_of(RELEASES[-1]), output / "clone", symlinks=True)
+        settings = os.environ | {"DEBFULLNAME": "Test", "DEBEMAIL": "test@example.org"}
+        quietly("make", "deb", "rpm", f"ARGS=--output {output}", cwd=output / "clone", env=settings)
+        shutil.rmtree(output / "clone")
+
+    directory.chmod(0o755)
+    for kind in kinds:
+        build(directory, kind)
+        shutil.copy(*cached("packages", RELEASES[-1], build_last).glob(f"*.{kind}"), directory)
 
 
 def install(host, package):
@@ -32,9 +51,14 @@ def install(host, package):
 
 def documented(heading, word=""):
     """The first block of commands under a heading of the manual that has this word."""
-    section = re.split(rf"(?m)^#+ (?:\d\. )?{re.escape(heading)}\n", MANUAL.read_text())[1]
+    section = re.split(rf"(?m)^#+ {re.escape(heading)}\n", MANUAL.read_text())[1]
     blocks = re.findall(r"(?s)```sh\n(.*?)```", section.partition("\n#")[0])
     return next(block for block in blocks if word in block)
+
+
+def removal(word):
+    """The manual's command for that."""
+    return next(code(row[0])[0] for row in table(MANUAL.name, "Remove") if word in row[0])
 
 
 def release():

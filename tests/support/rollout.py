@@ -5,8 +5,9 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from shmguard import __version__
 from support import images, package
-from support.cache import SYSTEM_PYTHON
+from support.cache import CHECKOUT, SYSTEM_PYTHON
 from support.daemon import Service
 from support.guarding import DROP_IN, existing, keep, one_of_each, saying
 from support.host import ALICE
@@ -38,6 +39,7 @@ def binds(dist):
 def typed(node, commands):
     """What an operator sees who types these in the clone."""
     done = node.sh(f"cd /srv\n{commands}", timeout=SECONDS)
+    print(done.stdout, done.stderr)
     return done.stdout + done.stderr
 
 
@@ -48,11 +50,28 @@ def install_release_with_pip(node, python=SYSTEM_PYTHON):
 def assert_remedies(node, said, *on):
     """Of grow and repair, just these are on: in what an install said, and in the daemon."""
     expected = {name: name in on for name in ("grow", "repair")}
-    told = re.findall(r"remedies\.(\w+), which .*, is (on|off)\.", said)
+    told = re.findall(r"remedies\.(\w+) is (on|off)\b", said)
     assert {name: state == "on" for name, state in told} == expected, said
-    assert "To turn one off" in said
     labels = {f"remedies_{name}": str(value).lower() for name, value in expected.items()}
     wait_for(lambda: Service(node).metric("shmguard_config_info", **labels), what=str(labels))
+
+
+def assert_welcome(said):
+    assert "To turn one off" in said
+    assert "shmguard guard off" in said
+    assert "New in" not in said
+
+
+def assert_upgrade_notice(said, changelog="/usr/share/doc/shmguard/CHANGELOG.md"):
+    """The changelog's summary, with no welcome."""
+    text = (CHECKOUT / "CHANGELOG.md").read_text()
+    summary = text.partition(f"## {__version__}\n")[2].partition("###")[0].split()
+    told = " ".join(said.replace("shmguard: ", "").split())
+    assert 0 < len(summary) < 150
+    assert f"New in {__version__}: {' '.join(summary)} All the changes" in told
+    assert changelog in told
+    assert "the guard is on" in told
+    assert "To turn" not in told
 
 
 def assert_it_guards(node, *, systemd_python):

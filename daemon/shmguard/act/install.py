@@ -173,7 +173,11 @@ def _packaged(name: str) -> str:
     return (_PACKAGE / "data" / name).read_text()
 
 
-def _runs_older_code() -> bool:
+def is_new_node() -> bool:
+    return not any(map(os.path.lexists, (INSTALLED, UNIT, SERVICE_STATE_DIR)))
+
+
+def runs_older_code() -> bool:
     """pip writes every file anew, and a change time cannot be set back."""
     try:
         started = (RUN_DIR / "query.sock").stat().st_ctime_ns
@@ -201,11 +205,11 @@ def installation(*, trust: bool) -> list[Step]:
     changed = {path: content for path, content in wanted.items() if files.read(path) != content}
     if not os.path.lexists(CONFIG):
         changed[CONFIG] = _packaged("config.yaml")
-    if not any(map(os.path.lexists, (INSTALLED, UNIT, SERVICE_STATE_DIR))):  # it has never run here
+    if is_new_node():
         # Before the unit, or an install that was cut short would pass for an earlier one.
         changed = {INSTALLED: _packaged(INSTALLED.name), **changed}
     steps = [Step(f"Write {to}.", partial(files.write, to, text)) for to, text in changed.items()]
-    if changed or _unit_property("ActiveState") != "active" or _runs_older_code():
+    if changed or _unit_property("ActiveState") != "active" or runs_older_code():
         steps += [
             _command("systemd-tmpfiles", "--create", str(TMPFILES)),
             _command("journalctl", "--update-catalog"),

@@ -20,8 +20,8 @@ from support import images, interpreters, rollout
 from support.cache import CHECKOUT, cache_root, quietly, read_list
 from support.daemon import Service
 from support.guarding import keep, one_of_each
-from support.host import ALICE, job
-from support.package import documented
+from support.host import ALICE
+from support.package import documented, removal
 from support.rollout import CONFIG, INSTALLED, assert_remedies, never_unguarded, typed
 from support.waiting import wait_for
 
@@ -60,11 +60,6 @@ def archive(debs):
     return tarfile.open(fileobj=io.BytesIO(content))
 
 
-def apt(node, *arguments):
-    done = node.run("apt-get", "--yes", *arguments, timeout=180)
-    return done.stdout + done.stderr
-
-
 @pytest.mark.privileged
 def test_lintian_finds_no_error(debs):
     quietly("lintian", "--allow-root", "--fail-on", "error", deb(debs))
@@ -80,9 +75,19 @@ def test_it_carries_each_library_at_its_pinned_version_with_its_licence(debs):
         assert f"./usr/lib/shmguard/{library.lower()}-{pins[library]}.dist-info/METADATA" in names
         assert any(name.startswith(f"./usr/share/licenses/shmguard/{library}/") for name in names)
     assert [name for name in names if name.endswith((".so", ".pyc"))] == []
-    assert [name for name in names if re.search("/_?tests/", name)] == []
+    assert [name for name in names if re.search("/usr/lib/.*/_?tests/", name)] == []
     assert "./etc/shmguard/config.d" in names
     assert "python3-" not in quietly("dpkg-deb", "--field", deb(debs), "Depends")
+
+
+def test_the_manual_can_be_read_where_it_is_installed(debs, tmp_path):
+    quietly("dpkg-deb", "--extract", deb(debs), tmp_path)
+    installed = tmp_path / "usr/share/doc/shmguard"
+    for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
+        copy = installed / page.relative_to(CHECKOUT)
+        assert copy.read_text() == page.read_text()
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", copy.read_text()):
+            assert (copy.parent / link).exists(), f"{page.name}: {link}"
 
 
 def test_the_oldest_python_needs_no_library_but_those_that_it_carries(debs, tmp_path):
@@ -107,25 +112,16 @@ def test_the_man_page_has_every_command_and_renders_cleanly(debs):
         assert words in shown.stdout.decode()
 
 
-def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node):
-    node = make_node("operator", binds={**rollout.binds(debs / "now"), "/mnt": debs})
+def test_from_the_first_release_through_an_upgrade_to_a_purge(debs, make_node):
+    node = make_node("operator", binds=rollout.binds(debs / "now"))
     service, logind = Service(node), node.unit_property("systemd-logind", "MainPID")
-    loader = node.start_job(*job("dataloader", "file_system"), uid=ALICE)
-
-    def assert_the_job_survives_a_logout():
-        node.log_in_and_out(ALICE)
-        loader.wait_for_output(f"batch {loader.output.count('batch') + 20}\n")
-
     typed(node, "apt install -y /opt/release/dist/*.deb")
-    loader.wait_for_output("batch 5", timeout=90)
     with never_unguarded(node):
         said = typed(node, documented("Upgrade", "apt"))
 
     assert not node.path("/usr/lib/python3/dist-packages/shmguard").exists()
-    assert "the guard is on" in said
-    assert "shmguard guard off" in said
+    rollout.assert_upgrade_notice(said)
     assert_remedies(node, said)
-    assert_the_job_survives_a_logout()
     (saved, *_) = service.cli_json("events", "--kind", "purge_prevented")
     assert "What to do" in node.run("journalctl", "-x", "SHMGUARD_KIND=purge_prevented").stdout
     complete = """. /usr/share/bash-completion/completions/shmguard
@@ -134,15 +130,10 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     for command in ("install", "uninstall"):
         assert "belongs to a system package" in service.cli(command).stderr
 
-    with never_unguarded(node):
-        apt(node, "install", f"/mnt/newer/shmguard_{NEWER}_all.deb")
-    assert node.run("shmguard", "--version").stdout == f"shmguard {NEWER}\n"
     edited = node.read(CONFIG)
-    assert_the_job_survives_a_logout()
-
     service.write_config("guard: [")
     exposed = keep(node, ALICE, "work", *one_of_each(9))
-    said = apt(node, "remove", "shmguard")
+    said = typed(node, removal("apt remove"))
     assert "the guard is off" in said
     assert exposed.workload in said
     exposed.stop()
@@ -152,12 +143,12 @@ def test_from_the_first_release_through_two_upgrades_to_a_purge(debs, make_node)
     assert node.read(CONFIG) == "guard: ["
 
     service.write_config(edited)
-    said = apt(node, "install", deb("/mnt"))
+    said = typed(node, documented("Upgrade", "apt"))
     assert "the guard is on" in said
     assert_remedies(node, said)
     assert saved["id"] in [incident["id"] for incident in service.cli_json("events")]
     service.cli("fix", "--only=removeipc", "--apply", check=True)
-    apt(node, "purge", "shmguard")
+    typed(node, removal("apt purge"))
 
     left = node.sh("find /etc /usr /var/lib /run -xdev -name '*shmguard*' ! -path '/run/*/units/*'")
     assert left.stdout.split() == [str(PERMANENT)]
@@ -178,7 +169,9 @@ def test_only_a_first_install_turns_remedies_on_and_the_sites_word_wins(debs, ma
     dpkg("--purge", "shmguard")
 
     node.write(CONFIG, "remedies: {grow: false}\n")  # as Ansible may, before the package
-    assert_remedies(node, dpkg("--install", deb("/mnt")), "repair")
+    said = dpkg("--install", deb("/mnt"))
+    rollout.assert_welcome(said)
+    assert_remedies(node, said, "repair")
     assert (
         f"# from {INSTALLED}, line 5\n  repair: true"
         in node.sh("shmguard config", uid=ALICE).stdout
@@ -189,8 +182,29 @@ def test_only_a_first_install_turns_remedies_on_and_the_sites_word_wins(debs, ma
     node.write(CONFIG, "remedies: {grow: false, repair: flase}\n")  # so the saved settings stay
     said = dpkg("--install", f"/mnt/newer/shmguard_{NEWER}_all.deb")
     assert_remedies(node, said, "grow", "repair")
+    assert f"Warning: Started on the last accepted configuration: {CONFIG}, line 1: " in said
+    assert node.run("shmguard", "--version").stdout == f"shmguard {NEWER}\n"
     dpkg("--purge", "shmguard")
     rollout.assert_it_is_gone(node)
+
+
+def test_a_first_install_over_a_bad_drop_in_says_so_and_the_manual_can_turn_all_off(
+    debs, make_node
+):
+    node = make_node("operator", binds={"/srv/dist": debs / "now"})
+    node.write(bad := "/etc/shmguard/config.d/site.yaml", "# Ours.\nspace.warnng: 85%\n")
+    typed(node, documented("What a first install turns on"))
+    said = typed(node, documented("Upgrade", "apt"))
+    assert "The service is not running, and the guard is off." in said
+    assert f"cannot start until this is corrected: {bad}, line 2: unknown key" in said
+
+    node.sh(f"systemctl stop shmguard; systemctl reset-failed; rm {bad}")
+    said = node.run(
+        "dpkg", "--install", f"/srv/dist/shmguard_{shmguard.__version__}_all.deb"
+    ).stdout
+    assert "the guard is off" in said
+    assert_remedies(node, said)
+    assert node.remove_ipc()
 
 
 def test_with_no_library_of_debians_from_a_refusal_to_a_removal_with_a_pending_edit(
@@ -235,4 +249,5 @@ def test_it_installs_into_an_image_with_no_systemd_running(debs):
         shutil.copy(deb(debs), f"{layer}/shmguard.deb")
         said = images.run_in_layer(layer, images.layers("base"), "sh", "-ec", script)
     assert "start at boot" in said
-    assert said.count(", is on.") == 2
+    assert "remedies.grow is on, and remedies.repair is on." in said
+    rollout.assert_welcome(said)

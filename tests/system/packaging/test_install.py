@@ -9,7 +9,7 @@ from shmguard.act.install import CATALOG, CONFIG, INSTALLED, TMPFILES, UNIT
 from support.cache import CHECKOUT
 from support.daemon import Service
 from support.host import ALICE, BOB
-from support.rollout import assert_remedies
+from support.rollout import assert_remedies, assert_upgrade_notice, assert_welcome
 from support.waiting import wait_for
 
 VENV = "/opt/100% mine"  # systemd reads both the percent sign and the space
@@ -48,8 +48,8 @@ def test_install_upgrade_and_uninstall(node, service):
     said = node.sh("umask 077; shmguard install").stdout
 
     assert said.startswith(planned.replace("Would do", "Done"))
-    assert "The guard is on" in said
-    assert "shmguard guard off" in said
+    assert "the guard is on" in said
+    assert_welcome(said)
     assert_remedies(node, said, "grow", "repair")
     assert service.systemctl("is-enabled") == "enabled\n"
     assert PROGRAM in node.read(f"/proc/{service.pid}/cmdline")
@@ -65,11 +65,11 @@ def test_install_upgrade_and_uninstall(node, service):
     service.systemctl("reload")
     pid = service.pid
     service.write_config(edited := "guard: {mode: protect, sweep_after: 1h}\n")
-    assert service.cli("install", check=True).stdout.startswith("Nothing to install.")
+    assert service.cli("install", check=True).stdout.startswith("Nothing to install.\nThe service")
     assert service.pid == pid
 
     node.run("touch", f"{PACKAGE}/errors.py")  # as an upgrade does
-    service.cli("install", check=True)
+    assert_upgrade_notice(service.cli("install", check=True).stdout, f"{PACKAGE}/data/CHANGELOG.md")
     assert service.pid not in (0, pid)
 
     assert "Would do" in service.cli("uninstall", "--dry-run", check=True).stdout
@@ -84,7 +84,7 @@ def test_install_upgrade_and_uninstall(node, service):
     assert ended["SHMGUARD_REQUESTED_BY"].startswith("root")
     assert service.cli("uninstall", check=True).stdout == "Nothing to uninstall.\n"
 
-    assert "The guard is on" in service.cli("install", check=True).stdout
+    assert "the guard is on" in service.cli("install", check=True).stdout
     assert node.read(CONFIG) == edited
     assert saved["id"] in [incident["id"] for incident in service.cli_json("events")]
 
@@ -93,7 +93,7 @@ def test_install_upgrade_and_uninstall(node, service):
     assert "KillUserProcesses" in said
     assert not node.path(DROP_IN).exists()
     assert not node.remove_ipc()
-    assert "The guard is on" in service.cli("install", check=True).stdout
+    assert "the guard is on" in service.cli("install", check=True).stdout
 
 
 def test_a_node_that_has_run_shmguard_keeps_its_remedies_off(node, service):
@@ -137,4 +137,4 @@ def test_refusals_name_the_cause_and_change_nothing(node, service):
     node.sh("rm -r /usr/lib/python3/dist-packages/systemd")  # which is no reason to refuse
     node.run("chown", str(BOB), "/opt")
     assert_refused("can change /opt,")
-    assert "The guard is on" in service.cli("install", "--trust-owner", check=True).stdout
+    assert "the guard is on" in service.cli("install", "--trust-owner", check=True).stdout

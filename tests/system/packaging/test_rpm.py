@@ -7,17 +7,14 @@ import pytest
 from shmguard import __version__
 from support import package, rollout
 from support.cache import quietly
+from support.daemon import Service
 from support.package import documented, register_with_rpm
 from support.rollout import CONFIG, assert_remedies, never_unguarded, typed
 
 
-@pytest.fixture(scope="module")
-def rpm(tmp_path_factory):
-    return package.build(tmp_path_factory.mktemp("rpm"), "rpm")
-
-
 @pytest.mark.privileged
-def test_it_has_the_files_of_the_deb(rpm, tmp_path):
+def test_it_has_the_files_of_the_deb(tmp_path):
+    rpm = package.build(tmp_path, "rpm")
     listing = quietly("dpkg-deb", "--contents", package.build(tmp_path))
     in_deb = set(re.findall(r"(?m)^-.* \.(/.*)$", listing))
     listing = quietly("rpm", f"--dbpath={tmp_path}", "--query", "--list", "-v", "--package", rpm)
@@ -41,13 +38,15 @@ def test_it_has_the_files_of_the_deb(rpm, tmp_path):
     assert [directory for directory in owned if "shmguard" not in directory] == []
 
 
-def test_from_the_first_release_by_pip_through_an_upgrade_to_removal(rpm, make_node, tmp_path):
-    newer = package.build(tmp_path, "rpm", f"--version {__version__}-2")
-    node = make_node("operator", binds={**rollout.binds(rpm.parent), "/srv/newer.rpm": newer})
+def test_from_the_first_release_by_pip_through_a_rollback_to_removal(make_node, tmp_path):
+    package.build_beside_last_release(tmp_path, "rpm")
+    rpm = f"/srv/dist/shmguard-{__version__}-1.noarch.rpm"
+    upgrade, roll_back = documented("Upgrade", "dnf"), documented("Roll back", "dnf")
+    node = make_node("operator", binds=rollout.binds(tmp_path))
     rollout.install_release_with_pip(node)
 
     def refusal():
-        done = node.run("rpm", "--install", f"/srv/dist/{rpm.name}", check=False)
+        done = node.run("rpm", "--install", rpm, check=False)
         assert done.returncode
         return done.stderr
 
@@ -58,25 +57,24 @@ def test_from_the_first_release_by_pip_through_an_upgrade_to_removal(rpm, make_n
 
     with never_unguarded(node):
         typed(node, documented("From pip to a package"))
-        said = typed(node, documented("Upgrade", "dnf"))
-    assert "the guard is on" in said
-    assert_remedies(node, said)
-    with never_unguarded(node):
-        said = typed(node, "rpm --upgrade newer.rpm")
-    assert "the guard is on" in said
-    assert_remedies(node, said)
+        rollout.assert_upgrade_notice(said := typed(node, upgrade))
+        assert_remedies(node, said)
+        assert "the guard is on" in typed(node, roll_back)
+        assert Service(node).metric("shmguard_build_info", version=package.LAST_VERSION) == 1
+        rollout.assert_upgrade_notice(said := typed(node, upgrade))
+        assert_remedies(node, said)
     assert node.run("rpm", "--verify", "--noconfig", "shmguard").stdout == ""
     edited = node.read(CONFIG)
 
-    assert "the guard is off" in typed(node, "dnf remove -y shmguard")
+    assert "the guard is off" in typed(node, package.removal("dnf"))
 
     rollout.assert_it_is_gone(node, "/etc/shmguard", "/var/lib/shmguard")
     assert node.read(f"{CONFIG}.rpmsave") == edited
 
     node.run("rm", "-r", "/etc/shmguard", "/var/lib/shmguard")  # which makes the node a new one
-    for commands in (
-        "rpm --install dist/*.rpm",
-        "rpm --upgrade newer.rpm",
-        "rpm --erase shmguard; rpm --install newer.rpm",
-    ):
+    rollout.assert_welcome(said := typed(node, f"rpm --install {rpm}"))
+    assert_remedies(node, said, "grow", "repair")
+    typed(node, roll_back)  # to a release that does not read installed.yaml
+    assert Service(node).metric("shmguard_config_info", remedies_grow="false") == 1
+    for commands in (upgrade, f"rpm --erase shmguard; rpm --install {rpm}"):
         assert_remedies(node, typed(node, commands), "grow", "repair")
