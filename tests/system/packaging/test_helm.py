@@ -114,8 +114,6 @@ TO_DELETE = {"DAC_OVERRIDE", "LEASE", "IPC_OWNER"}
     ("value", "needed"),
     [
         ("remedies.reclaim", TO_DELETE),
-        ("config.leaks.reap", TO_DELETE),
-        (r"config.leaks\.reap", TO_DELETE),
         ("remedies.raise_limits", {"SETUID", "SETGID"}),
     ],
 )
@@ -128,14 +126,18 @@ def test_the_pod_gets_further_rights_only_when_it_needs_them(value, needed):
 
 
 def test_a_new_release_has_grow_and_repair_on_and_an_upgrade_keeps_what_it_had(sandbox):
-    cluster, both = ApiServer(sandbox), {"grow", "repair"}
+    cluster, both, charts = ApiServer(sandbox), {"grow", "repair"}, []
     old_chart = files_of(RELEASES[-1]) / "packaging/helm/shmguard"
 
     def turned_on(*options, chart=helm.CHART):
         notes = cluster.helm("upgrade", "--install", "shmguard", chart, *options)
         made = json.loads(cluster.kubectl("get", "configmap/shmguard", "--output=json"))
         on = {name for name in both if getattr(settings({"ConfigMap": made}), name)}
-        assert chart == old_chart or set(re.findall(r"remedies\.(\w+).* is on\.", notes)) == on
+        if chart != old_chart:
+            assert set(re.findall(r"remedies\.(\w+) is on\.", notes)) == on
+            assert ("To turn one off" in notes) == ("Installing it now" in notes)
+            assert (f"New in {__version__}\n\n- " in notes) == (charts[-1:] == [old_chart])
+        charts.append(chart)
         return on
 
     def assert_upgrades_keep(expected, *first, chart):

@@ -13,6 +13,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "shmguard.metadata" . | nindent 2 }}
+  labels: {app.kubernetes.io/version: {{ quote .Chart.AppVersion }}} # so an upgrade knows what is new
 data:
   # To guard a node against logouts, install the package on it instead.
   config.yaml: |
@@ -37,7 +38,7 @@ spec:
     spec:
       hostPID: true # every process, and through them every pod's /dev/shm
       hostIPC: true # the node's SysV segments
-      hostNetwork: true # the kernel sends exit records to the first network namespace only
+      hostNetwork: true # the kernel sends exit records (see NET_ADMIN) only to the node's network
       {{- if .Values.podEvents.enabled }}
       serviceAccountName: shmguard
       {{- end }}
@@ -61,7 +62,7 @@ spec:
           image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           # With cgroup v2 a pod gets its own cgroup namespace, in which the paths of other pods
-          # lose their first parts. No field of a pod turns that off.
+          # lose their first parts, and their memory limits cannot be read. No field turns that off.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, shmguard, run]
           args:
             - --web.listen-address=[$(NODE_IP)]:10077
@@ -77,6 +78,7 @@ spec:
             - name: DBUS_SYSTEM_BUS_ADDRESS
               value: unix:path=/proc/1/root/run/dbus/system_bus_socket
             # For the probes that hear the kernel refuse shared memory. It suits a node with none too.
+            # Without probes, only PyTorch's refusals are seen.
             - name: SHMGUARD_TRACEFS
               value: /proc/1/root/sys/kernel/tracing
           ports:
@@ -87,18 +89,20 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            runAsUser: 0
+            runAsUser: 0 # only root keeps the capabilities below
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
               add:
-                - SYS_ADMIN # fanotify with pids, sizes of mapped segments, and nsenter above
+                - SYS_ADMIN # naming a deleter, sizes of mapped segments, grow, and nsenter above
                 - SYS_PTRACE # other processes' open files and roots; nothing is ever attached
-                - DAC_READ_SEARCH # other users' directories
-                - FOWNER # scanning without moving access times
-                - NET_ADMIN # exit records, which name a short-lived deleter
+                - DAC_READ_SEARCH # counting what is in other users' directories
+                - FOWNER # scanning without moving access times, and repair
+                - NET_ADMIN # exit records, which tell of SIGBUS, OOM kills and a short-lived deleter
                 - SYSLOG # the kernel's report of an OOM kill
-                {{- if or .Values.remedies.reclaim (dig "leaks" "reap" false .Values.config) (get .Values.config "leaks.reap") }}
+                # Only remedies.reclaim and `reap --apply` need DAC_OVERRIDE, LEASE and IPC_OWNER, and
+                # only remedies.raise_limits needs SETUID and SETGID. Helm adds them; otherwise you do.
+                {{- if .Values.remedies.reclaim }}
                 - DAC_OVERRIDE # removing leftovers from users' directories
                 - LEASE # proving first that nobody has them open
                 - IPC_OWNER # asking who last used a user's semaphores
@@ -108,13 +112,15 @@ spec:
                 - SETGID # and with its group
                 {{- end }}
             seccompProfile: {type: RuntimeDefault} # it allows the calls that these capabilities are for
-            # The default profiles keep a container out of the host's processes.
+            # The default profiles keep a container out of the host's processes. Before Kubernetes
+            # 1.30, use the AppArmor annotation in place of this field.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
           volumeMounts:
-            # What is mounted here is reported as the host's. Not read-only, which is a fault.
+            # The node's, or the pod's own 64 MiB would be reported as the host's. Not read-only,
+            # which would be reported as a fault.
             - {name: shm, mountPath: /dev/shm}
-            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true} # pods' memory limits
             - {name: config, mountPath: /etc/shmguard, readOnly: true}
             - {name: run, mountPath: /run/shmguard}
             - {name: state, mountPath: /var/lib/shmguard}
