@@ -123,6 +123,7 @@ class GuardKeeper:
         return self._read_facts(), failure or obstacle
 
     def _jobs_need_it(self, facts: Facts) -> bool:
+        """A change to `observe` ends the guard only once a later census shows no job at risk."""
         if not policy.may_protect(facts):
             return False
         if self._unwanted_since is None:

@@ -1,4 +1,8 @@
-"""Looks into each death by SIGKILL, and reports the OOM kills that shared memory brought about."""
+"""Looks into each death by SIGKILL, and reports the OOM kills that shared memory brought about.
+
+It misses a kill that the kernel logs without figures, as it does past ten in 5 s, and one in a job
+whose own mount ends before it is found.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence

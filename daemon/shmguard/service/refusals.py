@@ -236,6 +236,7 @@ class Refusals:
                     yield watch, first, seen
 
     def bus_errors(self, exits: list[Exit]) -> None:
+        """While a mount is full, any other bus error of one of its users passes for this one."""
         self.hear()
         config, records = self._node.view.config, {one.pid: one for one in exits}
         dead = {one.pid: one.parent if one.forked else None for one in exits}

@@ -24,7 +24,8 @@ from shmguard.watch import timed_reads
 from shmguard.watch.processes import Processes
 
 _MOST_SHARERS, _MOST_SIBLINGS = 4096, 256
-_RISING_SECONDS = 0.05  # a DataLoader can open its last 200 files in three times that
+# A DataLoader can open its last 200 files in three times this. A faster job dies unwarned.
+_RISING_SECONDS = 0.05
 _FEW_FILES = 16
 _COUNT_SECONDS = 3.0
 _CAUSES = ("open_files", "map_count")

@@ -284,7 +284,7 @@ class Space:
         now_known = watch.incomplete and not rules.unknown_bytes(watch.level.space, segments)
         job_ended = _blames_leftovers(found) and not watch.left_behind
         watch.left_behind = _blames_leftovers(found)
-        if watch.level.bytes and (now_known or job_ended):
+        if watch.level.bytes and (now_known or job_ended):  # the same level, with a new culprit
             watch.incomplete &= not now_known
             self._reporter.report(found["bytes"])
         if not found:

@@ -26,7 +26,8 @@ from shmguard.watch.holders import Suspects
 from shmguard.watch.opens import Opens
 from shmguard.watch.visibility import sees_all_users
 
-_NO_RECORDS_SECONDS = 0.1  # between looks for new work, where the kernel sends no exit records
+# Between looks for new work, where the kernel sends no exit records. A shorter process is missed.
+_NO_RECORDS_SECONDS = 0.1
 
 
 class Sweeps:
