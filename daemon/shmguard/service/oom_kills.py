@@ -1,7 +1,6 @@
 """Looks into each death by SIGKILL, and reports the OOM kills that shared memory brought about.
 
-It misses a kill that the kernel logs without figures, as it does past ten in 5 s, and one in a job
-whose own mount ends before it is found.
+It misses one in a job whose own mount ends before it is found.
 """
 
 from collections import deque
