@@ -42,7 +42,7 @@ COPIES = {
     "packaging/common/LICENSE.construct": f"{LICENCES}/pyelftools/LICENSE.construct",
     "packaging/common/launcher": "usr/bin/shmguard",
     "packaging/common/interpreter": f"{PRIVATE}/interpreter",
-    "packaging/common/report": f"{PRIVATE}/report",
+    "packaging/common/report.py": f"{PRIVATE}/report",
     "packaging/common/completion.bash": "usr/share/bash-completion/completions/shmguard",
     "packaging/common/completion.zsh": "usr/share/zsh/site-functions/_shmguard",
     "packaging/common/completion.fish": "usr/share/fish/vendor_completions.d/shmguard.fish",

@@ -9,6 +9,7 @@ from shmguard import config, paths, text
 from shmguard.act.guard import is_in_place
 from shmguard.act.install import CONFIG, Step, installation, is_new_node, removal, runs_older_code
 from shmguard.commands import guard, installed
+from shmguard.commands.client import need_daemon
 from shmguard.commands.trail import open_trail
 from shmguard.errors import ShmguardError
 from shmguard.publish.journal import Journal
@@ -47,7 +48,7 @@ def install(*, dry_run: bool, trust_owner: bool) -> Iterator[str]:
     yield from _carry_out("install", partial(installation, trust=trust_owner), dry_run)
     if not dry_run:
         yield from greeting
-        yield from installed.state()
+        yield from installed.state(need_daemon(paths.SERVICE_SOCKET))
 
 
 def uninstall(*, dry_run: bool) -> Iterator[str]:

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shmguard import config, paths
-from shmguard.act.guard import is_in_place
-from shmguard.commands.client import find_daemon
-from shmguard.config import Config, accepted
-from shmguard.errors import ShmguardError
+from shmguard.commands.client import Client
 from shmguard.model.records import GuardState
 
 CHANGELOG = paths.DATA_DIR / "CHANGELOG.md"
@@ -37,30 +34,14 @@ def news(whole: Path = CHANGELOG) -> Iterator[str]:
     yield f"All the changes and upgrade steps are in {whole}"
 
 
-def _remedies(settings: Config) -> str:
+def remedies(settings: config.Config) -> str:
     grow, repair = ("on" if is_on else "off" for is_on in (settings.grow, settings.repair))
     return f"remedies.grow is {grow}, and remedies.repair is {repair}."
 
 
-def next_start() -> Iterator[str]:
-    """What a service that is not running would start on."""
-    try:
-        yield _remedies(accepted.load_current(None, paths.SERVICE_STATE_DIR))
-    except ShmguardError as error:
-        saved = accepted.load(paths.SERVICE_STATE_DIR, None)
-        starts = "starts on the last accepted configuration" if saved else "cannot start"
-        yield f"Warning: The service {starts} until this is corrected: {error}"
-
-
-def state() -> Iterator[str]:
-    if daemon := find_daemon(paths.SERVICE_SOCKET):
-        status, settings = daemon.ask("status"), daemon.ask("config")["settings"]
-        guard = _GUARD[GuardState(status["guard"]["state"])].format_map(status["guard"])
-        yield f"The service is running, {guard}"
-        yield _remedies(config.parse(settings.encode(), config.DEFAULT_FILE))
-        yield from (f"Warning: {warning}" for warning in status["warnings"])
-    else:
-        guard = "lasts only until reboot" if is_in_place() else "is off"
-        yield f"Warning: The service is not running, and the guard {guard}."
-        yield from next_start()
-        yield "`systemctl status shmguard` says why, and `systemctl restart shmguard` starts it."
+def state(daemon: Client) -> Iterator[str]:
+    status, settings = daemon.ask("status"), daemon.ask("config")["settings"]
+    guard = _GUARD[GuardState(status["guard"]["state"])].format_map(status["guard"])
+    yield f"The service is running, {guard}"
+    yield remedies(config.parse(settings.encode(), config.DEFAULT_FILE))
+    yield from (f"Warning: {warning}" for warning in status["warnings"])

@@ -117,7 +117,9 @@ def test_from_the_first_release_through_an_upgrade_to_a_purge(debs, make_node):
     service, logind = Service(node), node.unit_property("systemd-logind", "MainPID")
     typed(node, "apt install -y /opt/release/dist/*.deb")
     with never_unguarded(node):
-        said = typed(node, documented("Upgrade", "apt"))
+        node.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", mode=0o755)  # no restarts
+        assert "Restart the service" in typed(node, documented("Upgrade", "apt"))
+        said = typed(node, "rm /usr/sbin/policy-rc.d; dpkg --install dist/*.deb")
 
     assert not node.path("/usr/lib/python3/dist-packages/shmguard").exists()
     rollout.assert_upgrade_notice(said)

@@ -7,7 +7,7 @@ import pytest
 from shmguard import __version__
 from support import package
 from support.daemon import Service
-from support.guarding import existing, keep, leave, next_second
+from support.guarding import existing, keep, leave, next_second, saying
 from support.host import ALICE, BOB, CAROL, job
 from support.package import LAST_VERSION, documented
 from support.prometheus import RULES, Prometheus
@@ -69,6 +69,15 @@ class Stored:
         assert "Traceback" not in self.shmguard.output
 
 
+def save_a_job(node):
+    """While its user logs in and out. Returns what the report then counts as saved."""
+    shmguard, work = Service(node), keep(node, ALICE, "work", "file:saved")
+    shmguard.wait_for_incident("purge_prevented", saying(work.workload))
+    work.stop()
+    wait_for(lambda: shmguard.cli_json("report")["saved"]["jobs"])
+    return shmguard.cli_json("report")["saved"]
+
+
 def check_health(slurm):
     slurm.node.run("env", "-i", "SLURMD_NODENAME=node", "/etc/slurm/shmguard/healthcheck")
     return slurm.reason()
@@ -107,6 +116,7 @@ def test_upgrade_roll_back_and_upgrade_again(slurm):
         assert check_health(slurm).startswith("shmguard: ")
         wait_for(lambda: node.unit_property(RESUMER, "ActiveState") == "active")
         stored.add("nccl-Bbbbbb")
+        saved = save_a_job(node)
 
         node.write(SITE, SETTINGS)
         shmguard.systemctl("reload")
@@ -125,6 +135,7 @@ def test_upgrade_roll_back_and_upgrade_again(slurm):
         assert "Warning" not in said
         stored.assert_whole(__version__)
         wait_for(lambda: shmguard.metric("shmguard_node_drained") == 0)
+        assert shmguard.cli_json("report")["saved"] == saved
         assert shmguard.metric("shmguard_history_damaged_rows") == 0
 
     slurm.wait_for_output(loader, f"batch {slurm.output(loader).count('batch') + 20}\n")
