@@ -256,6 +256,12 @@ class Ending:
     normal: bool | None = None  # None while it runs, and where the kernel does not tell
     stopped: bool = False  # by a signal that asks a process to end, as scancel's does
     at: float | None = None  # on clock.steady
+    parent: "Ending | None" = None  # of a worker, whose parent is the same program
+
+    @property
+    def as_meant(self) -> bool | None:
+        """A Pool stops its workers with a signal, so theirs is the end of the program."""
+        return self.parent.as_meant if self.stopped and self.parent else self.normal
 
 
 @dataclass(slots=True)

@@ -30,7 +30,7 @@ def origin(
     base = name.rpartition("/")[2]
     if (signs.private and stamp.mode & 0o077) or family.uid_in(base) not in (None, stamp.uid):
         return Origin.DATA
-    normal_end = life.ending.normal if life.ending else None
+    normal_end = life.ending.as_meant if life.ending else None
     # A library maps what it makes, and leaves nothing at a normal end.
     if signs.could_be_chosen(base) and (normal_end or not life.mapped):
         return Origin.DATA

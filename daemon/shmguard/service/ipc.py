@@ -22,7 +22,7 @@ async def follow_ipc(node: Node, on_change: Callable[[], None]) -> None:
         began, watch = clock.now(), stopwatch()
         found = {} if (is_idle := node.ipc.is_idle()) else await in_thread(_look, node)
         node.ipc.endings = {
-            key: node.ipc.endings.get(key) or node.processes.ending_of(creator)
+            key: node.ipc.endings.get(key) or node.processes.ending_of_maker(creator)
             for key, creator in node.ipc.creators.items()
         }
         if (figures := [(one.severity, one.figures) for one in found.values()]) != known:

@@ -128,7 +128,7 @@ class Lives:
                 if len(directory.index.makers) < _MOST_MAKERS:
                     directory.index.makers[maker and maker.workload] = maker
                 if maker and signs and signs.needs_ending(name.base) and not life.ending:
-                    life.ending = self._processes.ending_of(maker)
+                    life.ending = self._processes.ending_of_maker(maker)
             if self._groups:
                 self._mark(directory, lives)
 

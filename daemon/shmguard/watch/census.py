@@ -122,7 +122,7 @@ def _hidden_devices(all_facts: Iterable[MountFacts], holders: Holders) -> Iterat
 def _leftover(item: IpcObject, watch: IpcWatch, table: ProcessTable) -> LeftoverIpc:
     creator, shared_at = watch.creators.get(item.id), watch.shared_at.get(item.id, -inf)
     ended, ending = _has_ended(creator, item.uid, table), watch.endings.get(item.id, Ending())
-    return LeftoverIpc(item, creator, ended, clock.now() - shared_at, bool(ending.normal))
+    return LeftoverIpc(item, creator, ended, clock.now() - shared_at, bool(ending.as_meant))
 
 
 def _watch_opens(counted: MountCensus, rule: OrphanRule, opens: Opens, *, whole: bool) -> None:

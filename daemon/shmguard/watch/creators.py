@@ -41,7 +41,7 @@ def _lives(index: NameIndex) -> Iterator[tuple[int, float | None, bool, bool | N
     for directory in index.top.tree():
         for entry in list(directory.entries.values()):
             if life := entry.life:
-                normal = life.ending.normal if life.ending else None
+                normal = life.ending.as_meant if life.ending else None
                 if life.shared_at or life.mapped or normal is not None:
                     yield entry.inode, life.shared_at, life.mapped, normal
 

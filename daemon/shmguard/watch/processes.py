@@ -284,6 +284,12 @@ class Processes:
             self._pidfds.follow(process, if_spare=if_spare)
         return ending
 
+    def ending_of_maker(self, maker: Process) -> Ending:
+        ending, parent = self.ending_of(maker), self.of(maker.parent) if maker.parent else None
+        if parent and (parent.comm, parent.workload) == (maker.comm, maker.workload):
+            ending.parent = self.ending_of(parent)
+        return ending
+
     def _note_exit(self, record: Exit) -> None:
         self._note_end(Process(record.pid, record.start_time, exited=True), record.status)
 

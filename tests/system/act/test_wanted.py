@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support.account import PIDFDS_TELL_EXITS
+from support.account import PIDFDS_TELL_EXITS, needs_endings
 from support.daemon import Daemon
 from support.host import ALICE, BOB, job, python
 from support.puppet import MIB, Puppet, slurm
@@ -201,6 +201,28 @@ def test_what_a_job_left_for_the_next_waits_unless_its_maker_failed(make_sandbox
     daemon.start()
     assert orphans(daemon, *EPILOG) == failed
     assert orphans(daemon, *AT_ONCE) == set(made.values())
+
+
+@pytest.mark.parametrize("exit_records", [True, pytest.param(False, marks=needs_endings)])
+def test_a_pools_worker_has_failed_only_if_its_program_has(make_sandbox, exit_records):
+    """A Pool ends its workers with SIGTERM, also when all went well."""
+    sandbox = make_sandbox(pid_namespace=not exit_records)
+    daemon, programs = Daemon(sandbox), {}
+    for number in (1, 2):
+        program = sandbox.spawn(*job("hand_over", "leave", "pool"), uid=BOB, cgroup=slurm(number))
+        program.wait_for_output("psm_")
+        programs[program.stdout.strip()] = program
+    watched(daemon, *programs)
+    kept, left = programs
+    programs[kept].close_stdin()
+    assert programs[kept].wait() == 0
+    sandbox.kill_cgroup(slurm(1))
+    sandbox.kill_cgroup(slurm(2))
+    assert orphans(daemon, "--now") == {left}
+    daemon.stop()
+    daemon.start()
+    assert orphans(daemon, *EPILOG) == set()
+    assert orphans(daemon, *AT_ONCE) == {kept, left}
 
 
 def test_with_no_word_of_its_makers_end_only_an_administrator_hurries_it(box):

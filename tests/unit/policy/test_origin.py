@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from shmguard.config import Config
-from shmguard.model.records import Origin
+from shmguard.model.records import Ending, Origin
 from shmguard.policy.origin import origin
 
 FAMILIES = Config().families
@@ -14,7 +14,7 @@ DEEPSPEED = "deepspeed_allreduce_buffer_1500_127.0.0.1_29500_0"
 
 def judged(name, *, uid=1500, mode=0o600, mapped=True, normal_end=False):
     family = FAMILIES.match(name)
-    life = SimpleNamespace(mapped=mapped, ending=SimpleNamespace(normal=normal_end))
+    life = SimpleNamespace(mapped=mapped, ending=Ending(normal=normal_end))
     stamp, entry = SimpleNamespace(uid=uid, mode=mode), SimpleNamespace(maker=None, life=life)
     return origin(family, FAMILIES.signs.get(family.name), name, stamp, entry)
 
