@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Sequence
 
@@ -66,7 +67,7 @@ def _is_fit(options: Sequence[str]) -> bool:
     return True
 
 
-def resume(say: Callable[[str], None]) -> bool:
+def resume(say: Callable[[str], None], *, say_why_not: bool) -> bool:
     """Returns whether nothing is left to wait for."""
     options, environment = json.loads(_HOOK.read_text()) if _HOOK.exists() else ([], {})
     os.environ.update(environment)
@@ -88,6 +89,15 @@ def resume(say: Callable[[str], None]) -> bool:
         run("scontrol", "update", f"NodeName={node.name}", "State=UNDRAIN")
         _set_alert(drained=False)
         say(f"Resumed {node.name}.")
+    elif say_why_not and ours:
+        check = shlex.join(["sudo", "shmguard", "check", "--lasting", *options])
+        until = "it has rebooted" if node.reboots else f"this passes: {check}"
+        say(f"{node.name} stays drained until {until}")
+    elif say_why_not and node.reason != "none":
+        say(
+            f'{node.name} stays drained, because "{node.reason}" is not a reason of shmguard\'s. '
+            f"Once it is fit: sudo scontrol update NodeName={node.name} State=RESUME"
+        )
     return not (DRAINED_BY_SLURM_HOOK.exists() or any(_REFUSED.glob("[0-9]*")))
 
 

@@ -17,7 +17,7 @@ def drain(finding: str, job: int | None, options: Sequence[str]) -> None:
 
 
 def resume(say: Callable[[str], None], *, wait: bool) -> None:
-    while not act.resume(say) and wait:
+    while not act.resume(say, say_why_not=not wait) and wait:
         clock.sleep(_PAUSE_SECONDS)
     if wait:
         act.forget_hook()  # its PATH may be out of date by the next boot
