@@ -1,6 +1,7 @@
 """Debian's Prometheus, on the loopback of a Sandbox or a Node."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 from urllib.parse import urlencode
@@ -17,6 +18,13 @@ RULES = CHECKOUT / "config/alerts.yaml"
 def shipped_alerts():
     rules = (rule for g in yaml.safe_load(RULES.read_text())["groups"] for rule in g["rules"])
     return [rule for rule in rules if "alert" in rule]
+
+
+def with_hasty_alerts(host):
+    """Prometheus's settings for the shipped rules, with no wait before an alert fires."""
+    rules = re.sub(r"(?m)^ +(for|interval): .*\n", "", RULES.read_text())
+    (host.scratch / "hasty.yaml").write_text(rules)
+    return {"rule_files": [str(host.scratch / "hasty.yaml")]}
 
 
 class Prometheus:
@@ -63,3 +71,20 @@ class Prometheus:
             what=lambda: f"{expression} to be {expected}; it is {self.value(expression)}",
             interval=0.2,
         )
+
+    def firing(self, name, **labels):
+        wanted = {"alertname": name, **labels}.items()
+        return [
+            one
+            for one in self.api("alerts")["alerts"]
+            if wanted <= one["labels"].items() and one["state"] == "firing"
+        ]
+
+    def wait_for_alert(self, name, *words, **labels):
+        """The annotations of one that has these labels, once its description has these words."""
+
+        def found():
+            every = (one["annotations"] for one in self.firing(name, **labels))
+            return next((a for a in every if all(w in a["description"] for w in words)), None)
+
+        return wait_for(found, what=lambda: f"{name} in {self.api('alerts')}", interval=0.3)

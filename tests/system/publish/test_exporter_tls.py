@@ -15,7 +15,7 @@ from shmguard.service.web import WebServer
 from support.cache import quietly
 from support.daemon import Daemon
 from support.host import ALICE, free_port
-from support.prometheus import Prometheus
+from support.prometheus import Prometheus, with_hasty_alerts
 from support.waiting import wait_for
 
 NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
@@ -104,7 +104,7 @@ def test_without_a_client_ca_anyone_gets_https_and_nobody_plain_http(sandbox, fi
 
 def test_with_a_client_ca_only_its_clients_get_in(sandbox, files):
     daemon = TlsDaemon(sandbox, files, client_ca="ca.crt")
-    for path in ("/", "/metrics", "/healthz"):
+    for path in ("/", "/metrics", "/healthz", "/runbook"):
         assert daemon.get(path)[0] == 200
         assert daemon.get(path, None) == daemon.get(path, "stranger") == (None, "")
         assert in_plain(daemon, path) == (None, "")
@@ -117,7 +117,9 @@ def test_with_a_client_ca_only_its_clients_get_in(sandbox, files):
         "tls_config": {key: str(files / name) for key, name in names.items()},
         "static_configs": [{"targets": [f"127.0.0.1:{daemon.port}"]}],
     }
-    Prometheus(sandbox, config={"scrape_configs": [job]}).wait_for_value("shmguard_build_info", 1)
+    prometheus = Prometheus(sandbox, config={"scrape_configs": [job], **with_hasty_alerts(sandbox)})
+    link = f"https://127.0.0.1:{daemon.port}/runbook"
+    prometheus.wait_for_value(f'shmguard:runbook:served{{url="{link}"}}', 1)
 
 
 GOOD = {"cert": "server.crt", "key": "server.key"}

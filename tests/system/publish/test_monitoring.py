@@ -9,6 +9,7 @@ import yaml
 from shmguard.config import MAX_SITE_FAMILIES, Config
 from shmguard.model.records import Verdict
 from shmguard.policy.parties import MAX_PARTIES
+from shmguard.policy.repair import MOST_REPAIRS
 from shmguard.publish.metrics import MAX_MOUNTS, MAX_OWNERS, VERDICTS_PER_FAMILY
 from support import crowd, metrics
 from support.alertmanager import Alertmanager
@@ -18,7 +19,7 @@ from support.daemon import Daemon
 from support.dashboard import DASHBOARD, PANELS, filled, queries
 from support.host import ALICE, BOB, CAROL, UNPACKED
 from support.manual import examples
-from support.prometheus import RULES, Prometheus
+from support.prometheus import RULES, Prometheus, with_hasty_alerts
 from support.puppet import Puppet, slurm
 from support.waiting import wait_for
 
@@ -88,6 +89,45 @@ def test_filling_a_mount_pages_within_a_minute(make_sandbox):
     assert culprit.startswith("Caused by: unit:cleanup.service user root. ")
     assert victim == "Hit: unit:train.service user alice"
     assert alertmanager.delivered.keys() == {"ShmFull", "ShmForeignUnlink"}
+
+
+def test_a_sole_filler_that_dies_is_the_culprit_of_one_page(make_sandbox):
+    box = make_sandbox(size="64m")  # exit records need the first pid namespace
+    daemon = Daemon(box)
+    prometheus = Prometheus(box, daemon.port, config=with_hasty_alerts(box))
+    mapping = "at = map_only(hold('psm_0123abcd', 99 * MIB, sparse=True))"
+    job = Puppet(box, mapping, "unlink('psm_0123abcd')", "write(at, 63 * MIB)", cgroup=slurm(4213))
+    told = prometheus.wait_for_alert("ShmFull", "alice", severity="critical")
+    assert told["description"] == "Caused by: slurm:4213 user alice"
+
+    job.begin("write(at, 99 * MIB)")
+    daemon.wait_for_incident("sigbus")
+    prometheus.wait_for_value('shmguard_jobs_lost_total{fault="space"}', 1)
+    prometheus.wait_for_value('count(shmguard:incidents:recent{kind="sigbus"})', 1)
+    (line,) = prometheus.wait_for_alert("ShmJobLost", "alice")["description"].splitlines()
+    assert line.startswith("Caused by, and hit: slurm:4213 user alice")
+    assert len(prometheus.firing("ShmJobLost")) == 1
+
+
+def test_a_page_names_who_keeps_breaking_the_mode_and_a_dead_daemons_links_to_another(make_sandbox):
+    box = make_sandbox(pid_namespace=True)
+    daemon, other = Daemon(box, config={"remedies": {"repair": True}}), Daemon(make_sandbox())
+    prometheus = Prometheus(box, daemon.port, other.port, config=with_hasty_alerts(box))
+    script = Puppet(box, uid=0, cgroup="harden.service")
+    for _ in range(MOST_REPAIRS + 1):
+        wait_for(lambda: script.shm_mode == 0o1777)
+        script.do("os.chmod('/dev/shm', 0o755)")
+    (line,) = prometheus.wait_for_alert("ShmMountBroken", "harden")["description"].splitlines()
+    assert line.startswith("Caused by: unit:harden.service user root. Its mode ")
+
+    daemon.stop()
+    prometheus.wait_for_value("count(shmguard:runbook:served)", 1)
+    link = f"http://127.0.0.1:{other.port}/runbook#shmguarddown"
+    instance = f"127.0.0.1:{daemon.port}"
+    wait_for(
+        lambda: prometheus.wait_for_alert("ShmguardDown", instance=instance)["runbook"] == link
+    )
+    assert 'id="shmguarddown"' in other.get("/runbook")[1]
 
 
 def checked_shapes(daemon):

@@ -119,9 +119,9 @@ def test_a_lost_job_is_shown_with_who_hit_it_and_not_with_an_earlier_death():
 
 
 def test_a_broken_mount_has_its_cause_and_who_set_its_mode():
-    parties, cron = Parties(), process(0, "unit:cron.service")
-    parties.note(incident(Kind.CHANGE_FAILED, actor=cron, cause="repair", mount=HOST), 0)
-    for cause, who in (("mode_denies", "unit:cron.service"), ("read_only", None)):
+    parties, script = Parties(), process(0, "unit:harden.service")
+    parties.note(incident(Kind.CHANGE_FAILED, actor=script, cause="repair", mount=HOST), 0)
+    for cause, who in (("mode_denies", "unit:harden.service"), ("read_only", None)):
         broken = incident(Kind.BAD_MOUNT, cause=cause, mount=HOST)
         assert shown(parties, 1, broken, kind=Kind.BAD_MOUNT) == [("active", "culprit", who)]
     assert "read-only" in parties.parts(broken, 1)[0].meaning
