@@ -15,7 +15,7 @@ HEAD = """\
 :root { color-scheme: light dark }
 body { margin: auto; padding: 1rem 1rem 60vh; max-width: 52rem; font: 16px/1.5 system-ui }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #8886 }
-code { padding: 0 .2em; background: #8882 }
+code { display: inline-block; padding: 0 .2em; background: #8882 }
 li { margin: .3rem 0 }
 table { display: block; overflow-x: auto; border-collapse: collapse }
 td, th { padding: .3rem .6rem; border: 1px solid #8886; text-align: left }
