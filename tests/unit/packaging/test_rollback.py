@@ -7,10 +7,12 @@ import sys
 
 from shmguard import config
 from shmguard.config import accepted
+from shmguard.config.writing import as_word, to_json
 from shmguard.model.label import Label
 from shmguard.model.records import Process, Workload
 from shmguard.watch import creators
 from support import manual
+from support.cache import CHECKOUT
 from support.package import MANUAL
 from support.releases import RELEASES
 from support.revision import files_of
@@ -49,5 +51,26 @@ def test_the_manual_lists_each_setting_that_it_would_refuse():
     known = in_last_release(
         "from shmguard import config; print(json.dumps([*config.SETTINGS]))", ""
     )
-    listed = re.search(r"(?s)does not know, or it will not start:(.*?)\. ", MANUAL.read_text())[1]
+    listed = re.search(r"(?s)does not know, or it will not start:(.*?)\.\n", MANUAL.read_text())[1]
     assert set(manual.code(listed)) == config.SETTINGS.keys() - known
+
+
+def test_the_manual_sets_each_default_that_has_changed():
+    code = (
+        "from shmguard import config; from shmguard.config.writing import to_json\n"
+        "print(json.dumps(to_json(config.Config())))"
+    )
+    old, new = in_last_release(code, ""), json.loads(json.dumps(to_json(config.Config())))
+    section = MANUAL.read_text().partition("## Roll back")[2]
+    for key in (key for key in old.keys() & new.keys() if old[key] != new[key]):
+        assert f"Set `{key}: {as_word(config.Config(), key)}`" in section
+
+
+def test_the_changelog_maps_each_alert_that_is_gone():
+    def alerts(root):
+        return set(re.findall(r"- alert: (\w+)", (root / "config/alerts.yaml").read_text()))
+
+    rows = manual.table("../CHANGELOG.md", "Alerts")
+    old, new = ({name for row in rows for name in manual.code(row[n])} for n in (0, 1))
+    assert old == alerts(files_of(RELEASES[-1])) - alerts(CHECKOUT)
+    assert new <= alerts(CHECKOUT)
