@@ -64,8 +64,9 @@ async def _follow(node: Node, account: Account, uid: int, scope: trio.CancelScop
     jobs.update(job for job in account.jobs if job.uid == uid)
     with scope, ExitStack() as stack:
         with suppress(OSError):  # with no fanotify, no open is seen
-            opens = stack.enter_context(closing(Fanotify(target_fid=False, names=False)))
-            _mark(opens, names)
+            if names:  # all of root's programs share 128 groups
+                opens = stack.enter_context(closing(Fanotify(target_fid=False, names=False)))
+                _mark(opens, names)
         while jobs:
             await Alarm().wait(until_tick(), fd=opens.fileno() if opens else None)
             pids = {pid for _, _, _, pid, _ in opens.read()} if opens else set()
