@@ -13,7 +13,7 @@ from shmguard.linux import cgroups, tree
 from shmguard.model import workloads
 from shmguard.model.gauge import Gauge
 from shmguard.model.kinds import Remedy
-from shmguard.model.records import Mount, MountId, Process, Workload
+from shmguard.model.records import DEV_SHM, Mount, MountId, Process, Workload
 from shmguard.policy import grow as rules
 from shmguard.service.node import Node
 from shmguard.service.remedies import Change, Rule
@@ -46,6 +46,13 @@ class _Followed:
                 self.limits[container] = min(own, default=inf)
         limit = max(self.limits.values(), default=self.mount.memory_limit or inf)
         return replace(self.mount, memory_limit=None if limit == inf else int(limit))
+
+
+def _has_users(mount: Mount) -> bool:
+    """If not, its runtime is about to unmount it, and Podman fails while it is held open."""
+    return any(
+        tree.identify_at(root, path) == mount.id for root, path in mount.routes if path == DEV_SHM
+    )
 
 
 class Grow(Rule):
@@ -160,6 +167,9 @@ class Grow(Rule):
     def _resize(
         self, one: _Followed, growth: rules.Growth, is_needed: bool, intent: Intent, trail: Trail
     ) -> None:
+        if not (growth.why or _has_users(one.mount)):
+            self.look_again()
+            return
         with contextlib.suppress(FileNotFoundError), tree.reach(one.mount) as fd:
             if (size := tree.space(fd).size) != growth.before:
                 one.size = size if size == act.given_size(fd) else 0

@@ -140,6 +140,22 @@ def test_leakers_that_outrun_the_daemon_altogether_kill_no_neighbour(box, start)
     assert neighbour.number("len(heap)") == 900 * MIB
 
 
+def test_the_mount_of_a_container_that_has_ended_is_not_raised(box):
+    """Its runtime is about to unmount it, and fails if the daemon has it open."""
+    sandbox = f"/run/containerd/sandboxes/{'1' * 64}/shm"
+    box.sh(f"mount --mkdir {DEFAULT} {sandbox}")
+    daemon = Daemon(box, path=None, config=GROW)
+    ended = Puppet(box, prefix=bound_shm(sandbox), cgroup=pod(1)[1])
+    wait_for(lambda: ended.shm_size == FIRST)
+    running = Puppet(box, prefix=private_shm(), cgroup=docker(2))
+    wait_for(lambda: running.shm_size == FIRST)
+    ended.kill()
+    daemon.reload({"remedies": {**SIZES, "grow_start": "1G"}})
+    wait_for(lambda: running.shm_size == LIMIT)
+    settle(daemon, watched=3)
+    assert os.statvfs(box.path(sandbox)).f_blocks * os.sysconf("SC_PAGE_SIZE") == FIRST
+
+
 def test_only_podmans_default_is_grown_and_again_after_a_restart(box):
     podman = Podman(box)
     daemon = Daemon(
