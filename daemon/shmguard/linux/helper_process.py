@@ -7,6 +7,7 @@ answer is an error number, and with 0 a descriptor.
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import socket
@@ -30,11 +31,18 @@ def walk(start: int, path: bytes) -> int:
         os.close(fd)
 
 
+def _memfd() -> int:
+    """conda's Python has no os.memfd_create."""
+    if (fd := int(ctypes.CDLL(None, use_errno=True).memfd_create(b"copy", 0))) < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create")
+    return fd
+
+
 def copy(file: int, size: bytes) -> int:
     """That much of a regular file, in memory."""
     # With O_NONBLOCK, a lease on the file fails the open instead of delaying it.
     source = os.open(f"/proc/self/fd/{file}", os.O_RDONLY | os.O_NONBLOCK)
-    with open(source, "rb") as stream, open(os.memfd_create("copy"), "wb") as target:
+    with open(source, "rb") as stream, open(_memfd(), "wb") as target:
         target.write(stream.read(int(size)))
         target.seek(0)
         return os.dup(target.fileno())

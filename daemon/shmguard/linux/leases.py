@@ -5,6 +5,7 @@ import fcntl
 import os
 from functools import cache
 
+from shmguard.linux.libc import memfd_create
 from shmguard.linux.tree import closing
 
 
@@ -15,7 +16,7 @@ def refusal() -> int:
     Before Linux 5.3 it is EAGAIN, as if the file were in use: any other reference counts as an
     open, and tmpfs keeps one for each name. A memfd has no name, so an O_PATH handle stands in.
     """
-    with closing(os.memfd_create("lease")) as made:
+    with closing(memfd_create(b"lease")) as made:
         handle = os.open(f"/proc/self/fd/{made}", os.O_PATH)
     with closing(handle), closing(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)) as fd:
         try:

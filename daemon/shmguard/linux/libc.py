@@ -1,4 +1,4 @@
-"""The system calls that Python does not wrap."""
+"""The system calls that Python does not wrap, or not in conda's builds."""
 
 import ctypes
 import errno
@@ -14,7 +14,8 @@ STATX_BASIC_STATS = 0x7FF
 MAX_HANDLE_SZ = 128
 MS_REMOUNT = 32
 SYS_FSCONFIG, SYS_FSPICK = 431, 433  # glibc has wrappers only from 2.36
-SYS_OPENAT2 = 437
+SYS_PIDFD_OPEN, SYS_OPENAT2 = 434, 437
+MFD_CLOEXEC, MFD_ALLOW_SEALING = 0x1, 0x2
 RESOLVE_NO_SYMLINKS, RESOLVE_CACHED = 0x4, 0x20
 FSPICK_EMPTY_PATH = 8
 FSCONFIG_SET_FLAG, FSCONFIG_SET_STRING, FSCONFIG_CMD_RECONFIGURE = 0, 1, 7
@@ -83,6 +84,14 @@ def birth_time(path: str, directory: int) -> float | None:
     call("statx", directory, os.fsencode(path), 0, STATX_BTIME, buffer)
     mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", buffer)
     return float(seconds + nanoseconds / 1e9) if mask & STATX_BTIME else None
+
+
+def memfd_create(name: bytes) -> int:
+    return call("memfd_create", name, MFD_CLOEXEC | MFD_ALLOW_SEALING)
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall(SYS_PIDFD_OPEN, pid, 0)
 
 
 def rename_without_replacing(directory: int, old: str, new: str) -> None:

@@ -13,7 +13,10 @@ import socket
 import struct
 from importlib import import_module
 
+from shmguard.linux.libc import memfd_create
+
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
+F_ADD_SEALS, ALL_SEALS = 1033, 0xF  # conda's Python lacks them
 
 
 def _field(name: str, value: str) -> bytes:
@@ -22,11 +25,10 @@ def _field(name: str, value: str) -> bytes:
 
 
 def _send_in_file(journal: socket.socket, entry: bytes) -> None:
-    with open(os.memfd_create("journal", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC), "wb") as file:
+    with open(memfd_create(b"journal"), "wb") as file:
         file.write(entry)
         file.flush()
-        seals = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(file, F_ADD_SEALS, ALL_SEALS)
         socket.send_fds(journal, [], [file.fileno()])
 
 

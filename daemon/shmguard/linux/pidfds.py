@@ -7,7 +7,7 @@ import select
 import struct
 from collections.abc import Iterator
 
-from shmguard.linux import tree
+from shmguard.linux import libc, tree
 from shmguard.model.records import Process
 
 PIDFD_GET_INFO = 0xC040FF0B
@@ -20,7 +20,7 @@ _MOST = 256  # each takes a descriptor
 class Pidfds:
     def __init__(self) -> None:
         """Raises OSError on an older kernel, which may never tell even of the end itself."""
-        with tree.closing(os.pidfd_open(os.getpid())) as fd:
+        with tree.closing(libc.pidfd_open(os.getpid())) as fd:
             fcntl.ioctl(fd, PIDFD_GET_INFO, _INFO.pack(PIDFD_INFO_EXIT, 0))
         self._poller = select.epoll()
         self._followed: dict[int, Process] = {}  # by descriptor
@@ -32,7 +32,7 @@ class Pidfds:
         most = _MOST // 2 if if_spare else _MOST
         if len(self._followed) < most and process not in self._followed.values():
             with contextlib.suppress(OSError):  # its end then stays unknown
-                fd = os.pidfd_open(process.pid)
+                fd = libc.pidfd_open(process.pid)
                 self._followed[fd] = process
                 self._poller.register(fd, 0)  # for the hang-up alone, when the status is final
 
