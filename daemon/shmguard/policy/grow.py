@@ -7,7 +7,8 @@ the node's spare memory: all that are in use, and a few idle ones, can fill at o
 
 import heapq
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ _GENERATED = re.compile(
 )  # the end of a controller's pod's name
 _MOST_WANTS = 256
 
-SHORT = "the node is short of memory"
+SHORT, SHARED = "the node is short of memory", "other containers share the node's spare memory"
 
 
 class Use(NamedTuple):
@@ -59,6 +60,10 @@ class Use(NamedTuple):
     holes: int = 0  # in sparse segments that are being filled
     was_lowered: bool = False  # for lack of memory
     wanted: int = 0  # the usage that a refused allocation would have brought
+
+    @property
+    def owner(self) -> int:
+        return (self.mount.workload and self.mount.workload.owner) or 0
 
     @property
     def is_used(self) -> bool:
@@ -142,30 +147,39 @@ def _first_step(memory: int, config: Config) -> float:
     return _amount(config.grow_start, memory) or min(_UNDER_JOBLIB, _UNDER_RAY * memory)
 
 
-def _share(uses: Sequence[Use], spare: int, config: Config) -> int:
-    """An equal part of `spare` for each. What one cannot get under its limit goes to the others."""
-    needed, idle = list[float](), list[float]()
+def _equal_part(claims: Iterable[float], spare: int) -> int:
+    """What one does not claim of its part goes to the others."""
+    left = sorted(claims, reverse=True)
+    while len(left) > 1 and left[-1] * len(left) < spare:
+        spare -= int(left.pop())
+    return spare // max(1, len(left))
+
+
+def _shares(uses: Iterable[Use], spare: int, config: Config) -> Mapping[int, int]:
+    """Each mount's part, by its owner. A user's mounts claim as one, or many would starve a job."""
+    needed, idle = list[tuple[float, int]](), list[tuple[float, int]]()
     for use in uses:
         memory = use.mount.memory_limit or spare + use.used
         most = _limit(use.mount, memory, config)
-        if use.is_needed:
-            needed.append(max(use.size, most) - use.used)
-        else:
-            idle.append(max(use.size, min(most, _first_step(memory, config))) - use.used)
-    claims = sorted(needed + heapq.nlargest(_IDLE_COUNTED, idle), reverse=True)
-    while len(claims) > 1 and claims[-1] * len(claims) < spare:
-        spare -= int(claims.pop())
-    return spare // max(1, len(claims))
+        most = most if use.is_needed else min(most, _first_step(memory, config))
+        (needed if use.is_needed else idle).append((max(use.size, most) - use.used, use.owner))
+    claims = defaultdict[int, list[float]](list)
+    for claim, owner in needed + heapq.nlargest(_IDLE_COUNTED, idle):
+        claims[owner].append(claim)
+    part = _equal_part([*claims.pop(0, ()), *map(sum, claims.values())], spare)
+    return defaultdict(lambda: part, {uid: _equal_part(own, part) for uid, own in claims.items()})
 
 
-def rooms(uses: Sequence[Use], spare: Mapping[str, int], config: Config) -> dict[str, Room]:
-    """By `Mount.enclosed`, as `spare` is. Under "" is the whole node, on which all draw."""
-    uses = [use for use in uses if not remedies.is_excluded(use.mount.workload, config)]
+def rooms(uses: Sequence[Use], spare: Mapping[str, int], config: Config) -> Iterator[Room]:
+    """One for each. `spare` is by `Mount.enclosed`, and under "" is the node, on which all draw."""
+    counted = [use for use in uses if not remedies.is_excluded(use.mount.workload, config)]
     shares = {
-        cgroup: _share([use for use in uses if cgroup in ("", use.mount.enclosed)], size, config)
+        cgroup: _shares((u for u in counted if cgroup in ("", u.mount.enclosed)), size, config)
         for cgroup, size in spare.items()
     }
-    return {cgroup: Room(size, min(shares[cgroup], shares[""])) for cgroup, size in spare.items()}
+    for use in uses:
+        cgroup = use.mount.enclosed
+        yield Room(spare[cgroup], min(shares[cgroup][use.owner], shares[""][use.owner]))
 
 
 def least_size(mount: Mount, used: int) -> int:
@@ -196,10 +210,8 @@ def plan(use: Use, room: Room, config: Config) -> Growth | None:
     if after > size * step and not (use.was_lowered and use.used < size / 4):
         return Growth(mount, size, after)
     after = max(after, least_size(mount, use.used + (use.holes if use.holes <= room.share else 0)))
-    is_too_large = size > min(_MOST_KEPT * free, use.used + room.share)
-    return (
-        Growth(mount, size, after, SHORT) if is_too_large and size > after * _SMALLEST_CUT else None
-    )
+    why = SHORT if size > _MOST_KEPT * free else SHARED if size > use.used + room.share else ""
+    return Growth(mount, size, after, why) if why and size > after * _SMALLEST_CUT else None
 
 
 def _figures(mount: Mount, size: int) -> dict[str, int]:
@@ -208,7 +220,7 @@ def _figures(mount: Mount, size: int) -> dict[str, int]:
 
 def grown(growth: Growth) -> Incident:
     fix = "Nothing to do. The size is a ceiling, and costs no memory until it is used."
-    if growth.why == SHORT:
+    if growth.why in (SHORT, SHARED):
         fix = "If the workload needs more, give it a memory limit and a size of its own."
     why = growth.why and f", because {growth.why}"
     return Incident(

@@ -114,8 +114,7 @@ class Grow(Rule):
         enclosing = {"", *(one.mount.enclosed for one in uses)}
         spare = {cgroup: cgroups.spare_memory(cgroup) for cgroup in enclosing}
         rooms, due = rules.rooms(list(uses.values()), spare, self.view.config), []
-        for one, use in uses.items():
-            room = rooms[one.mount.enclosed]
+        for (one, use), room in zip(uses.items(), rooms, strict=True):
             if self.is_on:
                 self._keep_watch(one.gauge, use, room)
             if growth := rules.plan(use, room, self.view.config):
@@ -129,7 +128,7 @@ class Grow(Rule):
             is_fault = uses[one].is_needed and one.size == rules.default_size(mount)
             fault = (mount.id, workload) if is_fault else None
             # A user who has spent their allowance must not keep room that the node lacks.
-            user = workload.owner if workload and growth.why != rules.SHORT else None
+            user = None if growth.why in (rules.SHORT, rules.SHARED) else uses[one].owner
             yield Change(
                 intent,
                 partial(self._resize, one, growth, uses[one].is_needed, intent),

@@ -22,7 +22,7 @@ def private(runtime="docker", name="container:a", **fields):
 
 def planned(mount, size=64 * MIB, *, used=0, made=(), spare=RAM, use=None, **settings):
     use, config = grow.Use(mount, size, used, used, made, **use or {}), Config(**settings)
-    growth = grow.plan(use, grow.rooms([use], {"": spare}, config)[""], config)
+    growth = grow.plan(use, *grow.rooms([use], {"": spare}, config), config)
     return growth and growth.after
 
 
@@ -38,7 +38,7 @@ def free_after_a_look(uses, spare, enclosing=None, **settings):
     """The room that each mount is left with."""
     config = Config(**settings)
     rooms = grow.rooms(uses, {"": spare, **(enclosing or {})}, config)
-    plans = [grow.plan(use, rooms[use.mount.enclosed], config) for use in uses]
+    plans = [grow.plan(use, room, config) for use, room in zip(uses, rooms, strict=True)]
     return [
         (plan.after if plan else use.size) - use.used for plan, use in zip(plans, uses, strict=True)
     ]
@@ -127,6 +127,16 @@ def test_small_idle_and_excluded_mounts_leave_the_rest_to_a_large_job():
     others = [busy(memory_limit=GIB)] * 8 + [idle(1800 * MIB)] * 300 + [busy(name="unit:db")] * 8
     free = free_after_a_look([busy(), *others], RAM, remedies_exclude=("db",))
     assert free[:-8] == [50 * GIB] + [GIB // 2] * 8 + [1800 * MIB] * 300
+
+
+def test_one_users_many_containers_take_only_one_share_and_only_while_they_run():
+    rootless = replace(private(), workload=Workload("container:b", runtime="docker", owner=1500))
+    uses = [busy(50 * GIB), *[busy()._replace(mount=rootless)] * 63]
+    free = free_after_a_look(uses, 80 * GIB)
+    assert free[0] == 24 * GIB
+    assert 20 * GIB < sum(free[1:]) <= 24 * GIB
+    room, *_ = grow.rooms(uses, {"": 80 * GIB}, Config())
+    assert grow.plan(uses[0], room, Config()).why == grow.SHARED  # which does not keep it low
 
 
 def test_a_first_step_is_taken_back_while_memory_is_short_and_then_given_again():
