@@ -30,20 +30,19 @@ def content(settings: config.Config, config_file: Path | None) -> str:
     return header + note + to_yaml(settings, only=settings.origins)
 
 
-def _migrated(saved: bytes) -> list[bytes]:
-    """As files to be read in turn. Release 0.2.0 stored every key, leaks.reap too."""
+def _migrated(saved: bytes) -> bytes:
+    """Release 0.2.0 stored every key. Its leaks.reap does not become reclaim, which acts sooner."""
     if not (reap := re.search(rb"(\nleaks:\n  min_age: .*\n)  reap: (true|false)\n", saved)):
-        return [saved]
+        return saved
     # That was its default, which must not pass for something that the site has set.
-    saved = saved.replace(reap[0], reap[1]).replace(b"history:\n  max_age: 30d\n", b"history:\n")
-    return [saved, b"remedies.reclaim: true"] if reap[2] == b"true" else [saved]
+    return saved.replace(reap[0], reap[1]).replace(b"history:\n  max_age: 30d\n", b"history:\n")
 
 
 def load(state_dir: Path, config_file: Path | None) -> config.Config | None:
     copy = path(state_dir, config_file)
     try:
         saved = copy.read_bytes()  # if it is empty it is damaged, and does not mean the defaults
-        return config.combine((copy, part) for part in _migrated(saved)) if saved else None
+        return config.parse(_migrated(saved), copy) if saved else None
     except (OSError, ShmguardError):
         return None
 

@@ -200,12 +200,10 @@ def as_release_0_2_0_stored(content):
     accepted.path(Path("state"), None).write_text(content)
 
 
-@pytest.mark.parametrize(
-    ("reap", "reclaim", "reclaims"),
-    [("true", "false", True), ("false", "true", True), ("false", "false", False)],
-)
+@pytest.mark.parametrize("reclaim", ["true", "false"])
+@pytest.mark.parametrize("reap", ["true", "false"])
 def test_an_upgraded_daemon_starts_on_the_old_copy_if_leaks_reap_is_still_set(
-    etc, start, reap, reclaim, reclaims
+    etc, start, reap, reclaim
 ):
     stored = (CHECKOUT / "tests/data/accepted-config-0.2.0.yaml").read_text()
     stored = stored.replace("reap: true", f"reap: {reap}", 1)
@@ -214,7 +212,7 @@ def test_an_upgraded_daemon_starts_on_the_old_copy_if_leaks_reap_is_still_set(
     same = f"""
         guard.mode: protect
         leaks: {{min_age: 90m, keep: ["psm_*", "yes"]}}
-        remedies: {{grow: true, grow_limit: 8G, exclude: ["*", "!ml/*"], reclaim: {reclaims}}}
+        remedies: {{grow: true, grow_limit: 8G, exclude: ["*", "!ml/*"], reclaim: {reclaim}}}
         families: [{{name: cache, pattern: 'fc_(?P<pid>\\d+)', reap: true}}]
     """
     for _ in range(2):
