@@ -16,6 +16,7 @@ _STEPS_KEPT = PEAK_SECONDS // STEP_SECONDS
 _PACE_SECONDS = 10.0
 _PAUSE_SECONDS, _STALLED_SECONDS = 0.5, 3.0  # with no change, before a short or a long rise is over
 _FILL_BYTES_PER_SECOND = 8e9  # more than a few processes can fault in
+_UNSEEN_BYTES = 64 * 2**20  # what one writer can add between the closest two readings
 _USED = attrgetter("used")
 
 
@@ -69,7 +70,8 @@ class Gauge:
 
     def add(self, space: Space, now: float) -> None:
         growth = space.used - self.space.used
-        is_close = space.size and now - self.read_at < 0.1 and space.free <= 2 * growth
+        step = 2 * growth if now - self.read_at < 0.1 else 0
+        is_close = space.size and space.free <= max(step, min(space.size // 20, _UNSEEN_BYTES))
         if is_close or (growth < 0 and self._has_outrun_reading(now)):
             self._nearly_full_at = now
         if growth:

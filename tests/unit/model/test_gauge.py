@@ -46,3 +46,13 @@ def test_whether_a_mount_has_filled_unseen_in_the_last_two_seconds(readings, now
     for at, used in readings.items():
         gauge.add(Space(100 * GIB, used * GIB, 0, 0), at)
     assert gauge.may_have_filled(now - 2, now) is filled
+
+
+@pytest.mark.parametrize(
+    ("size", "free", "filled"), [(64, 1, True), (64, 14, False), (100 * 1024, 1024, False)]
+)
+def test_a_mount_that_rests_with_next_to_no_room_can_fill_unseen(size, free, filled):
+    space = Space(size << 20, (size - free) << 20, 0, 0)
+    gauge = Gauge(space, 0)
+    gauge.add(space, 60)
+    assert gauge.may_have_filled(58, 60) is filled
