@@ -2,8 +2,6 @@
 
 import os
 import re
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from support.account import needs_endings, wait_for_counts
@@ -83,8 +81,9 @@ def test_a_job_that_died_is_explained_gets_a_size_and_is_in_last_months_report(n
     (last_month,) = examples("sizing.md", "What shared memory cost", "sh")
     assert re.search(r"Lost +0 jobs", typed(node, last_month))
     shmguard.stop()
-    with closing(sqlite3.connect(node.path("/var/lib/shmguard/history.db"))) as history, history:
-        last_day = datetime.now(UTC).replace(day=1) - timedelta(days=1)
-        history.execute("UPDATE outcomes SET time = ?", [last_day.replace(day=2).timestamp()])
+    second = (datetime.now(UTC).replace(day=1) - timedelta(days=1)).replace(day=2)
+    history = "sqlite3.connect('/var/lib/shmguard/history.db', isolation_level=None)"
+    move = f"UPDATE outcomes SET time = {second.timestamp()}"
+    node.run("python3", "-c", f"import sqlite3; {history}.execute('{move}')")
     shmguard.start()
     assert re.search(r"Lost +1 job", typed(node, last_month))
