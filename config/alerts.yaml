@@ -301,7 +301,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A shmguard hook has drained {{ $labels.instance }}, so it takes no jobs"
-          action: Run `sinfo -R` for the reason, and `sudo shmguard check` on the node for the fix. The node resumes by itself once it is fit.
+          action: Run `sinfo -R -o '%N %E'` for the reason, and `sudo shmguard check` on the node for the fix. The node resumes by itself once it is fit.
           runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmnodedrained'
 
       # By size, because nearly every crash leaves a few semaphores: 1 GiB, or a tenth of the mount.

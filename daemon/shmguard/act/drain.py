@@ -89,10 +89,12 @@ def resume(say: Callable[[str], None], *, say_why_not: bool) -> bool:
         run("scontrol", "update", f"NodeName={node.name}", "State=UNDRAIN")
         _set_alert(drained=False)
         say(f"Resumed {node.name}.")
+    elif say_why_not and ours and node.reboots:
+        say(f"{node.name} stays drained until it has rebooted.")
     elif say_why_not and ours:
         check = shlex.join(["sudo", "shmguard", "check", "--lasting", *options])
-        until = "it has rebooted" if node.reboots else f"this passes: {check}"
-        say(f"{node.name} stays drained until {until}")
+        fault = node.reason.removeprefix(_OUR_REASON)
+        raise ShmguardError(f'{node.name} stays drained for "{fault}" until this passes: {check}')
     elif say_why_not and node.reason != "none":
         say(
             f'{node.name} stays drained, because "{node.reason}" is not a reason of shmguard\'s. '

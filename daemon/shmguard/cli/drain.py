@@ -29,7 +29,8 @@ def resume_command(wait: bool) -> None:
     """Resume this Slurm node, if shmguard drained it and it is fit.
 
     It also releases the jobs that Slurm holds because shmguard's prolog refused them.
-    shmguard-resume.service and the health check run this for you.
+    shmguard-resume.service and the health check run this for you. It exits with 1 if the node
+    is still unfit.
 
     \b
     Example:

@@ -97,7 +97,8 @@ def full(site, reader):
     assert "% full" in reader.type("shmguard events")
     reader.type("reap --now")
     assert [one.name for one in site.node.shm.iterdir()] == ["imagenet.bin"]
-    assert "stays drained until this passes: sudo shmguard check" in reader.type("shmguard resume")
+    still = reader.type("shmguard resume", status=1)
+    assert re.search("drained for .* 98% full.* until this passes: sudo shmguard check", still)
     reader.type("--own-files", JOB=ended)
     assert not any(site.node.shm.iterdir())
     reader.type("--size", SIZE="64G")
