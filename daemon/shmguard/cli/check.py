@@ -95,7 +95,7 @@ _FORMATS = {"text": _text, "nagios": _nagios, "npd": _npd}
 @click.command("check", cls=_Check, epilog=_EXITS)
 @options.paths
 @click.option("--need", type=options.SIZE, help="Fail unless this much is free, such as 8G.")
-@click.option("--lasting", is_flag=True, help="Look again after 5 s, and pass a job's burst.")
+@click.option("--lasting", is_flag=True, help="Fail only on a fault that lasts, not a brief fill.")
 @click.option("--format", "style", type=options.one_of(_FORMATS), default="text", help="See above.")
 @options.as_json
 def command(

@@ -104,6 +104,8 @@ def _in_words(symptom: str, best: Candidate, question: Question, *, was_seen: bo
     means, story = SYMPTOMS[symptom]["means"], best.story
     if question.sighting.guessed:
         means = f"The message leaves out why or where it failed, so {symptom} is only a guess."
+    elif not question.has_log and question.run and question.run.get("lost"):
+        means = "The job failed soon after a fault of its shared memory, and counts as lost."
     elif not question.has_log:
         means = "No incident is known to have ended the job."
     if question.completed and symptom == UNRECOGNISED and was_seen:

@@ -35,7 +35,7 @@ class Elsewhere:
             return f"This machine ({self.machine}) did not run {self.workload}: {self.nodes} did."
         unknown = f"{self.no_record} It ran elsewhere, was not seen, or is another user's."
         if slurm_job(self.workload) and not self.log:
-            unknown += " If it is held, `journalctl -t shmguard-prolog` on its node may say why."
+            unknown += " If it is held, its node may have been unfit: `sinfo -R` lists those."
         return unknown if self.log else f"{unknown} If it ran here, give its log with --file."
 
     @property

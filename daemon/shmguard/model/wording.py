@@ -16,8 +16,8 @@ from shmguard.model.records import HOST, NAMES_SHOWN, Json, Process, Workload
 FOR_ADMINISTRATOR = "Commands with sudo are for the node's administrator."
 # Short, because the rest of the fix must still fit in a job's AdminComment.
 BY_HAND = (
-    "What another job used or may come for waits for leaks.min_age, or for `sudo shmguard reap "
-    "--min-age 0`. Data, and what leaks.keep matches, is left to its owner: see `shmguard ls`."
+    "Data, and what leaks.keep matches, is for its owner to delete: see `shmguard ls`. A file that "
+    "jobs share can be reaped after leaks.min_age, or with `sudo shmguard reap --min-age 0`."
 )
 OWN_DATA = "the user's own data. If they can spare it:"
 
@@ -164,7 +164,7 @@ def advice(record: Json) -> str:
     if own := figures.get("own_files_bytes", 0):
         fix += f"{text.size(own)} is {OWN_DATA} `{figures['own_files_command']}`. "
     if kept := figures.get("ended_bytes", 0) - figures.get("reapable_bytes", 0) - own:
-        fix += f"{text.size(kept)} needs a decision. {BY_HAND} "
+        fix += f"{text.size(kept)} may still be wanted. {BY_HAND} "
     rest = words["advice"]
     for remedy, done in words["offers"].items():
         offer = f"With `remedies.{remedy}: true` in its configuration, shmguard would have {done}."

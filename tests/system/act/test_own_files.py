@@ -226,7 +226,7 @@ def test_the_command_is_advised_only_where_it_works(box):
         assert advised["advice"].endswith(COMMAND)
         assert not advised["reapable"]
     theirs = json.dumps(daemon.cli_json("status", uid=BOB))
-    assert "needs a decision" in theirs
+    assert "may still be wanted" in theirs
     assert "--own-files" not in theirs
     daemon.cli(*COMMAND.split()[2:], check=True)
     assert names(box) == {"shared", "more"}

@@ -624,6 +624,12 @@ def test_a_refused_job_may_have_fallen_back():
     assert not by_its_id(refusal(), lost=True, log="ZeroDivisionError")["confirmed"]
 
 
+def test_a_job_that_the_report_counts_as_lost_is_told_so():
+    full = filled(60 * MIB, Severity.WARNING)
+    assert "counts as lost" in by_its_id(full, lost=True)["cause"]
+    assert "counts as lost" not in by_its_id(full)["cause"]
+
+
 def test_a_hoarder_and_its_neighbour_each_hear_their_own_cause():
     hoarder = Process(77, comm="hoard", uid=BOB, workload=Workload("slurm:737373"))
     hoard = {

@@ -143,7 +143,7 @@ def test_a_job_that_filled_the_mount_is_not_told_that_ended_jobs_did(kind, reapa
 def test_no_job_is_advised_to_have_the_data_of_another_deleted(incident):
     assert "slurm:7 --own-files" in incident.to_json()["advice"]
     (one,) = told(incident, failed_since=0)
-    assert "needs a decision" in one.advice
+    assert "may still be wanted" in one.advice
     assert "--own-files" not in one.advice + one.comment
 
 
