@@ -1,5 +1,6 @@
 """The manual's everyday tasks, typed as they stand."""
 
+import csv
 import os
 import re
 from datetime import UTC, datetime, timedelta
@@ -43,7 +44,9 @@ def test_a_protected_file_outlasts_the_freeing_of_its_job(node):
     node.run("mkdir", "/etc/shmguard/config.d")
     made = ("imagenet/train", "models/llama", "scratch/a", "nccl-Ab3xYz")
     ended_job(shmguard, *(f"leave('{name}')" for name in made))
-    typed(node, *examples("changes.md", "Protect a file", "sh"))
+    (protect,) = examples("changes.md", "Protect a file", "sh")
+    typed(node, protect)
+    typed(node, protect.replace("imagenet", "models/*"))
     leftovers, data = examples("changes.md", "Free an ended job's data", "sh")
 
     wait_for(lambda: orphans(shmguard, "--now") == {"nccl-Ab3xYz"})
@@ -78,7 +81,7 @@ def test_a_job_that_died_is_explained_gets_a_size_and_is_in_last_months_report(n
     rows = re.findall(r"(?m)^[A-Z]\w+ {2,}", "\n".join(shown))
     assert re.findall(r"(?m)^[A-Z]\w+ {2,}", typed(node, command)) == rows
 
-    (last_month,) = examples("sizing.md", "What shared memory cost", "sh")
+    last_month, fleet = examples("sizing.md", "What shared memory cost", "sh")
     assert re.search(r"Lost +0 jobs", typed(node, last_month))
     shmguard.stop()
     second = (datetime.now(UTC).replace(day=1) - timedelta(days=1)).replace(day=2)
@@ -87,3 +90,6 @@ def test_a_job_that_died_is_explained_gets_a_size_and_is_in_last_months_report(n
     node.run("python3", "-c", f"import sqlite3; {history}.execute('{move}')")
     shmguard.start()
     assert re.search(r"Lost +1 job", typed(node, last_month))
+    ssh = 'ssh() { node=$1; shift; "$@" | sed "2s/^[^,]*/$node/"; }'  # the one node answers for all
+    rows = csv.DictReader(typed(node, f"{ssh}\n{fleet}").splitlines())
+    assert [row["lost_jobs"] for row in rows] == ["1", "1"]
