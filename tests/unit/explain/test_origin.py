@@ -86,8 +86,8 @@ def test_a_flood_of_containers_erases_only_its_own_users_runs():
 
 
 def test_a_slurm_job_with_no_record_may_have_been_turned_away():
-    assert "journalctl -t shmguard-prolog" in Elsewhere("gpu1", "4211").in_words
-    assert "prolog" not in Elsewhere("gpu1", "ml/trainer").in_words
+    assert "sinfo -R" in Elsewhere("gpu1", "4211").in_words
+    assert "sinfo" not in Elsewhere("gpu1", "ml/trainer").in_words
 
 
 def test_a_job_with_no_record_may_still_have_run_here():
