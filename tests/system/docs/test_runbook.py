@@ -246,7 +246,9 @@ def undersized(site, reader):
 @entry("ShmForeignUnlink", on="room")
 def foreign(site, reader):
     start_job(site.node, holder("nccl-Ab3xQ9"), uid=ALICE, name="train")
-    site.node.start_job("sh", "-c", "rm /dev/shm/nccl-*; sleep inf", uid=0, name="cleanup")
+    # It stays, because a node has no exit records by which to name an rm that has gone.
+    cleaner = "import os, signal; os.unlink('/dev/shm/nccl-Ab3xQ9'); signal.pause()"
+    site.node.start_job("python3", "-c", cleaner, uid=0, name="cleanup")
     culprit, victim = site.paged(reader, "Hit")
     assert culprit.startswith("Caused by: unit:cleanup.service user root. ")
     assert victim == "Hit: unit:train.service user alice"
