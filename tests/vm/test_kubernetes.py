@@ -32,6 +32,7 @@ def test_the_manuals_helm_commands_give_a_daemonset_that_grows_and_deletes(vm, k
     assert release.metric("shmguard_build_info", backend="fanotify") == 1
     for printed in (release.printed, release.upgrade()):  # its values name neither remedy
         assert "remedies.grow is on.\nremedies.repair is on." in printed
+    assert "Rollback was a success" in release.roll_back()
     assert release.metric("shmguard_config_info", remedies_grow="true", remedies_repair="true") == 1
     vm.start_job("work", "map", "psm_0123abcd", 1, uid=ALICE)
     assert_finds_a_pod(release, kubernetes, size=128 * MIB)  # half its memory limit

@@ -51,6 +51,7 @@ class Release(DaemonSet):
         vm.run("rm", "-rf", CLONE)
         for directory in ("config", "packaging"):
             vm.put(CHECKOUT / directory, f"{CLONE}/{directory}")
+        vm.write(f"{CLONE}/CHANGELOG.md", (CHECKOUT / "CHANGELOG.md").read_text())
         vm.write(f"{CLONE}/values.yaml", values)
 
         # The guest has no registry, so a tag stands in for the commands that build and push.
@@ -64,6 +65,9 @@ class Release(DaemonSet):
         _, install = examples("kubernetes.md", "Install", "sh")
         (command,) = (line for line in install.splitlines() if line.startswith("helm"))
         return self.host.sh(f"cd {CLONE}; {command}").stdout
+
+    def roll_back(self):
+        return self.host.sh(*examples("kubernetes.md", "Upgrade and roll back", "sh")).stdout
 
     def uninstall(self):
         self.host.sh(*examples("kubernetes.md", "Remove", "sh"))
