@@ -49,7 +49,7 @@ groups:
               {{- end }}{{ end }}
             {{- end }}
           action: Run `sudo shmguard status` on the node. It shows who holds the space, and how to free or enlarge it. Do not rm a segment that is in use.
-          runbook: &full '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmfull'
+          runbook: &full '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmfull'
 
       # A job that dies of a full mount takes its segments with it, often before the next scrape.
       - alert: ShmFull
@@ -116,7 +116,7 @@ groups:
               Largest user: {{ .Labels.workload }}, with {{ humanize1024 .Value }}B
             {{- end }}{{ end }}
           action: Run `sudo shmguard top` on the node to see who grows, and enlarge the mount.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmfullsoon'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmfullsoon'
 
       - alert: ShmInodesFull
         expr: |
@@ -130,7 +130,7 @@ groups:
           summary: "{{ $labels.mount }} ({{ $labels.scope }}) on {{ $labels.instance }} has used {{ $value | humanizePercentage }} of its inodes"
           description: *who
           action: &reap Run `sudo shmguard status` on the node. It names the owners. `sudo shmguard reap --now --apply` removes the files of finished jobs.
-          runbook: &inodes '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shminodesfull'
+          runbook: &inodes '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shminodesfull'
 
       - alert: ShmInodesFull
         expr: |
@@ -195,7 +195,7 @@ groups:
           summary: "A job on {{ $labels.instance }}, or one of its processes, died of shared memory (fault: {{ $labels.fault }})"
           description: *who
           action: Run `sudo shmguard events --since 1h` on the node for the incident and its fix. Then start the job again.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmjoblost'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmjoblost'
 
       # Only a warning, because some jobs run on. One that fails pages as ShmJobLost.
       - alert: ShmPurged
@@ -205,7 +205,7 @@ groups:
           summary: "systemd removed a running job's shared memory on {{ $labels.instance }}"
           description: *who
           action: Run `sudo shmguard guard on` on the node. If PID 1 did it when a unit stopped, give that unit a user of its own instead. Leave the job alone while it runs.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmpurged'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmpurged'
 
       - alert: ShmForeignUnlink
         expr: shmguard:incidents:recent{kind="foreign_unlink"}
@@ -214,7 +214,7 @@ groups:
           summary: "Another process removed a running job's shared memory on {{ $labels.instance }}"
           description: *who
           action: Run `sudo shmguard events --kind foreign_unlink` on the node to find the script, and put `shmguard reap --apply` in place of its rm.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmforeignunlink'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmforeignunlink'
 
       # The incident too, because such a container seldom lives long.
       - alert: ShmUndersized
@@ -224,7 +224,7 @@ groups:
           summary: "A GPU container on {{ $labels.instance }} has the default 64 MiB of /dev/shm"
           description: *who
           action: Start the container with --shm-size=8g, or give the pod a memory emptyDir at /dev/shm. To have that done for all, set remedies.grow.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmundersized'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmundersized'
 
   - name: shmguard-conditions
     interval: 15s
@@ -237,7 +237,7 @@ groups:
           summary: "SysV objects or POSIX queues on {{ $labels.instance }} are at a kernel limit"
           description: *who
           action: &raise Run `sudo shmguard status` on the node. It names the owners, the sysctl to raise, and what ended jobs have left.
-          runbook: &ipc '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmipcexhausted'
+          runbook: &ipc '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmipcexhausted'
 
       - alert: ShmIpcExhausted
         expr: |
@@ -259,7 +259,7 @@ groups:
           summary: "The guard on {{ $labels.instance }} may not protect jobs from logouts: its state is {{ $labels.state }}"
           description: *who
           action: Run `sudo shmguard guard status` on the node, and remove the cause that it gives. Do not restart logind.
-          runbook: &exposed '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmexposed'
+          runbook: &exposed '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmexposed'
 
       - alert: ShmExposed
         expr: |
@@ -281,7 +281,7 @@ groups:
           summary: "Jobs on {{ $labels.instance }} cannot use the node's /dev/shm"
           description: *who
           action: Run `sudo shmguard check` on the node. It prints the command that repairs the mount.
-          runbook: &broken '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmmountbroken'
+          runbook: &broken '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmmountbroken'
 
       - alert: ShmMountBroken
         expr: |
@@ -302,7 +302,7 @@ groups:
         annotations:
           summary: "A shmguard hook has drained {{ $labels.instance }}, so it takes no jobs"
           action: Run `sinfo -R -o '%N %E'` for the reason, and `sudo shmguard check` on the node for the fix. The node resumes by itself once it is fit.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmnodedrained'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmnodedrained'
 
       # By size, because nearly every crash leaves a few semaphores: 1 GiB, or a tenth of the mount.
       - alert: ShmLeak
@@ -320,7 +320,7 @@ groups:
           summary: "Ended jobs left {{ $value | humanize1024 }}B in {{ $labels.mount }} on {{ $labels.instance }}"
           description: *who
           action: Run `sudo shmguard reap` on the node. It lists the leftovers, which `--apply` removes.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmleak'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmleak'
 
       # The daemon has already waited for stuck_exit.after.
       - alert: ShmStuckExit
@@ -331,7 +331,7 @@ groups:
           summary: "A process on {{ $labels.instance }} cannot finish exiting, and pins shared memory or a GPU"
           description: *who
           action: Run `sudo shmguard events --kind stuck_exit` on the node. It gives the pid, and says whether kill -9 can end it.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmstuckexit'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmstuckexit'
 
   - name: shmguard-daemon
     interval: 30s
@@ -351,7 +351,7 @@ groups:
         annotations:
           summary: "shmguard on {{ $labels.instance }} does not answer"
           action: Run `systemctl status shmguard` on the node. If it runs, see the error on Prometheus's targets page.
-          runbook: &down '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmguarddown'
+          runbook: &down '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmguarddown'
 
       - alert: ShmguardDown
         expr: absent(shmguard_build_info) unless on () ALERTS{alertname="ShmguardDown", instance!="all"}
@@ -370,7 +370,7 @@ groups:
         annotations:
           summary: "shmguard on {{ $labels.instance }} rejected its configuration, and runs on older settings"
           action: Run `sudo shmguard config` on the node, correct the line that it prints, and reload.
-          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmguardconfigrejected'
+          runbook: '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmguardconfigrejected'
 
       - alert: ShmguardBlind
         expr: |
@@ -382,7 +382,7 @@ groups:
         annotations:
           summary: "shmguard on {{ $labels.instance }} has a failing part, or no recent and complete census"
           action: &look Run `sudo shmguard status` on the node. It says what it cannot see, and why.
-          runbook: &blind '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/runbook.md.gz{{ end }}#shmguardblind'
+          runbook: &blind '{{ with or (printf "shmguard:runbook or on () shmguard:runbook:served{instance=%q}" $labels.instance | query) (query "topk(1, shmguard:runbook:served)") }}{{ first . | label "url" }}{{ else }}/usr/share/doc/shmguard/docs/runbook.md{{ end }}#shmguardblind'
 
       # Only info: on an older kernel this is for good.
       - alert: ShmguardBlind
