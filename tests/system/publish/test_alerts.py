@@ -74,6 +74,10 @@ def test_just_the_expected_alerts_fire(name, tmp_path):
     if "summary" in case:
         test["alert_rule_test"] = [summary_check(case)]
     suite = {"rule_files": [str(RULES)], "evaluation_interval": "15s", "tests": [test]}
+    # Otherwise it is random, and some rules read what another group records.
+    suite["group_eval_order"] = [
+        group["name"] for group in yaml.safe_load(RULES.read_text())["groups"]
+    ]
     (tmp_path / "case.yaml").write_text(yaml.safe_dump(suite))
     promtool("test", "rules", tmp_path / "case.yaml")
 
