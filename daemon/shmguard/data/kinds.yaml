@@ -4,7 +4,6 @@
 #
 #   severities   those that the daemon reports it with. A kind that is only info needs no action
 #   lasts        true if it is an active problem until it is resolved
-#   sudo, sudo_on_host   the causes whose advice needs root: always, and for the node's own mount
 #   raised_when  its row in the manual
 #   subject, catalog   what `journalctl -x` says of it
 #   figures      the keys that its `figures` may have
@@ -20,7 +19,6 @@
 
 ipc_purge:
   severities: [critical, info]
-  sudo: [logind]
   raised_when: systemd deleted a user's shared memory. It is critical if a job was using it.
   subject: systemd removed a user's shared memory
   catalog: >-
@@ -53,7 +51,6 @@ purge_prevented:
 
 exposed:
   severities: [warning, critical]
-  sudo: [logout]
   lasts: true
   raised_when: systemd could delete shared memory that is in use.
   subject: A running job's shared memory could be removed
@@ -97,7 +94,6 @@ foreign_unlink:
 
 space_low:
   severities: [warning, critical]
-  sudo_on_host: [full, sparse, quota]
   lasts: true
   raised_when: A mount, a memory limit or a quota is running out.
   subject: Shared memory is running out
@@ -144,7 +140,6 @@ space_low:
 
 inodes_low:
   severities: [warning, critical]
-  sudo_on_host: [inodes]
   lasts: true
   raised_when: A mount is running out of inodes.
   subject: A shared memory mount is running out of inodes
@@ -162,7 +157,6 @@ inodes_low:
 
 ipc_limit:
   severities: [warning, critical]
-  sudo: [mappings]
   lasts: true
   raised_when: A kernel limit is near or reached.
   subject: A kernel limit on shared memory is near or reached
@@ -235,7 +229,6 @@ outgrown:
 
 refused:
   severities: [warning]
-  sudo_on_host: [allocation, page_fault]
   raised_when: The kernel refused a process shared memory. It may have lived.
   subject: The kernel refused a process shared memory
   catalog: >-
@@ -265,7 +258,6 @@ refused:
 
 sigbus:
   severities: [critical]
-  sudo_on_host: [full]
   raised_when: A process that used a full mount died of SIGBUS.
   subject: A process died of SIGBUS on a full mount
   catalog: >-
@@ -302,8 +294,6 @@ oom_kill:
 
 bad_mount:
   severities: [warning, critical]
-  sudo: [mounted_over]
-  sudo_on_host: [missing, not_tmpfs, read_only, mode_denies, mode_unusual]
   lasts: true
   raised_when: A mount is unfit for use, or has an unusual mode.
   subject: /dev/shm is mounted wrongly
@@ -339,7 +329,6 @@ bad_mount:
 
 leak:
   severities: [warning]
-  sudo: [workload_ended, owner_gone]
   lasts: true
   raised_when: A user's finished jobs have left segments behind.
   subject: Finished jobs have left shared memory behind

@@ -41,7 +41,7 @@ def test_each_kind_has_one_row():
 
 @pytest.mark.parametrize("kind", Kind)
 def test_a_row_is_whole_and_names_only_what_exists(kind):
-    assert REQUIRED <= row(kind).keys() <= REQUIRED | {"lasts", "figures", "sudo", "sudo_on_host"}
+    assert REQUIRED <= row(kind).keys() <= REQUIRED | {"lasts", "figures"}
     assert set(row(kind)["severities"]) <= set(Severity)
     for cause in row(kind)["causes"].values():
         assert cause.keys() <= OF_A_CAUSE
