@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,6 +21,14 @@ def cache_root():
     if os.geteuid() == 0:
         return Path("/var/cache/shmguard-tests")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shmguard-tests"
+
+
+def checkout_settings():
+    """The environment in which scripts/shmguard can fetch its libraries, and keeps them."""
+    found = {
+        key: value for key, value in os.environ.items() if re.match("PIP_|SSL_|REQUESTS_", key)
+    }
+    return found | {"XDG_CACHE_HOME": cache_root() / "demo"}
 
 
 def cached(name, inputs, build):

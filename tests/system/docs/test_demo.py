@@ -1,7 +1,7 @@
 import os
 import re
 
-from support.cache import CHECKOUT, cache_root
+from support.cache import CHECKOUT, checkout_settings
 
 
 def general(text):
@@ -10,10 +10,7 @@ def general(text):
 
 
 def test_the_demo_prints_what_the_manual_shows(sandbox):
-    env = {
-        name: value for name, value in os.environ.items() if re.match("PIP_|SSL_|REQUESTS_", name)
-    }
-    env |= {"XDG_CACHE_HOME": cache_root() / "demo", "HOME": os.path.expanduser("~")}
+    env = checkout_settings() | {"HOME": os.path.expanduser("~")}
     printed = sandbox.run("make", "-sC", CHECKOUT, "demo", env=env, timeout=300).stdout
     shown = re.search(r"(?s)\$ sudo make demo\n(.*?)```", (CHECKOUT / "docs/try.md").read_text())[1]
     assert general(printed) == general(shown)

@@ -1,12 +1,11 @@
 """The manual's everyday tasks, typed as they stand."""
 
 import csv
-import os
 import re
 from datetime import UTC, datetime, timedelta
 
 from support.account import needs_endings, wait_for_counts
-from support.cache import CHECKOUT, cache_root
+from support.cache import CHECKOUT, checkout_settings
 from support.host import ALICE
 from support.manual import examples
 from support.puppet import MIB, Puppet, slurm
@@ -30,8 +29,7 @@ def ended_job(shmguard, *lines):
 def test_the_readme_starts_the_daemon_and_asks_it(make_sandbox):
     box = make_sandbox(pid_namespace=True)
     start, ask = re.search(r"(?s)```sh\n(.*?)```", README)[1].splitlines()
-    env = {key: value for key, value in os.environ.items() if re.match("PIP_|SSL_|REQUESTS_", key)}
-    env |= {"XDG_CACHE_HOME": cache_root() / "demo", "HOME": box.scratch}
+    env = checkout_settings() | {"HOME": box.scratch}
     env |= {"ARGS": "--web.listen-address 127.0.0.1:0"}  # the sandbox has this machine's ports
     daemon = box.spawn("sh", "-c", f"cd {CHECKOUT}; {start}", env=env)
     wait_for(lambda: "Metrics: " in daemon.output, 300, what=lambda: daemon.output)
