@@ -82,8 +82,9 @@ def _suffices(candidate: Candidate, question: Question, evidence: Evidence) -> b
     if _was_not_seen_to_hit(incident, question):
         return False
     if sighting.symptom == UNRECOGNISED:  # it takes a blow to the job itself
-        is_lost = question.run and question.run.get("lost") and not question.has_log
-        return kind in BLOWS and candidate.tie != "time" and bool(kind != Kind.REFUSED or is_lost)
+        return (
+            kind in BLOWS and candidate.tie != "time" and (kind != Kind.REFUSED or question.is_lost)
+        )
     if kind == Kind.IPC_LIMIT:
         is_reached = incident["figures"]["used"] >= incident["figures"]["limit"]
         if not (is_reached and _is_its_call(question, cause_row(incident))):

@@ -104,7 +104,7 @@ def _in_words(symptom: str, best: Candidate, question: Question, *, was_seen: bo
     means, story = SYMPTOMS[symptom]["means"], best.story
     if question.sighting.guessed:
         means = f"The message leaves out why or where it failed, so {symptom} is only a guess."
-    elif not question.has_log and question.run and question.run.get("lost"):
+    elif question.is_lost:
         means = "The job failed soon after a fault of its shared memory, and counts as lost."
     elif not question.has_log:
         means = "No incident is known to have ended the job."

@@ -46,6 +46,11 @@ class Question:
     completed: bool = False  # Slurm says that it ended well, and no log says otherwise
 
     @property
+    def is_lost(self) -> bool:
+        """By the report's count. With a log, its error decides instead."""
+        return bool(self.run and self.run.get("lost") and not self.has_log)
+
+    @property
     def job_uid(self) -> int | None:
         return self.run["uid"] if self.run and self.uid is None else self.uid
 

@@ -114,6 +114,10 @@ class Growth:
     after: int
     why: str = ""  # it is lowered
 
+    @property
+    def frees_memory(self) -> bool:
+        return self.why in (SHORT, SHARED)
+
     def in_words(self, raised: str, lowered: str) -> str:
         verb = raised if self.after > self.before else lowered
         whence = "its default of " * (self.before == default_size(self.mount))
@@ -220,7 +224,7 @@ def _figures(mount: Mount, size: int) -> dict[str, int]:
 
 def grown(growth: Growth) -> Incident:
     fix = "Nothing to do. The size is a ceiling, and costs no memory until it is used."
-    if growth.why in (SHORT, SHARED):
+    if growth.frees_memory:
         fix = "If the workload needs more, give it a memory limit and a size of its own."
     why = growth.why and f", because {growth.why}"
     return Incident(

@@ -15,9 +15,8 @@ JOB_LOST = "job_lost"
 RECENT_SECONDS = 900.0  # as long as an alert about a past incident stands
 
 _MOST_KEPT = 512
-_BURST_SECONDS = (
-    60.0  # one cleaner's removals, or the deaths that one fault brings, are told as one
-)
+# One cleaner's removals, or the deaths that one fault brings, are told as one.
+_BURST_SECONDS = 60.0
 _UNKNOWN = Party(None, None)
 _DEATHS = (JOB_LOST, Kind.SIGBUS, Kind.OOM_KILL)
 # Not brought about by the workloads that they name.

@@ -128,7 +128,7 @@ class Grow(Rule):
             is_fault = uses[one].is_needed and one.size == rules.default_size(mount)
             fault = (mount.id, workload) if is_fault else None
             # A user who has spent their allowance must not keep room that the node lacks.
-            user = None if growth.why in (rules.SHORT, rules.SHARED) else uses[one].owner
+            user = None if growth.frees_memory else uses[one].owner
             yield Change(
                 intent,
                 partial(self._resize, one, growth, uses[one].is_needed, intent),
